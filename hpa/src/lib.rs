@@ -1,0 +1,3 @@
+//! The horizontal autoscaler.
+
+pub mod engine;
