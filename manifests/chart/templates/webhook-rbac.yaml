@@ -1,0 +1,34 @@
+{{ include "podfit.account" (list . "webhook") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: podfit-webhook
+rules:
+  {{- include "podfit.rules.workloads" . | nindent 2 }}
+  # `create` is for the dry run with which the webhook checks that the API server reaches it.
+  - apiGroups: [autoscaling.k8s.io]
+    resources: [verticalpodautoscalers]
+    verbs: [list, watch, create]
+  - apiGroups: [""]
+    resources: [limitranges, namespaces, nodes, resourcequotas]
+    verbs: [list, watch]
+  # A server-side apply carries the name, so here `create` too is limited to the one object.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [vpa-webhook-config]
+    verbs: [get, create, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "podfit.metadata" (list . "webhook") | nindent 2 }}
+rules:
+  {{- include "podfit.rules.leases" (list "vpa-admission-controller") | nindent 2 }}
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [podfit-webhook-certs]
+    verbs: [get, patch, update]

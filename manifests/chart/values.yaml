@@ -1,0 +1,3 @@
+layout: separate
+hpa:
+  enabled: false

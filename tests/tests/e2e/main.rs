@@ -1,0 +1,4 @@
+//! End-to-end tests: podfit's binaries against a real control plane. One module per topic; see the `testbed` crate.
+#![cfg(test)]
+
+mod simulation;
