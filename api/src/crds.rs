@@ -5,6 +5,7 @@ use schemars::{Schema, SchemaGenerator, json_schema};
 use serde_json::{Value, json};
 
 use crate::checkpoint::Checkpoint;
+use crate::keda::{ClusterTriggerAuthentication, ScaledJob, ScaledObject, TriggerAuthentication};
 use crate::vpa::Vpa;
 
 /// The API server asks for this on every CRD in a `k8s.io` group.
@@ -18,7 +19,11 @@ pub fn all() -> Vec<Value> {
         version.remove("subresources");
         version["schema"]["openAPIV3Schema"].as_object_mut().map(|schema| schema.remove("required"));
     }
-    vec![with_old_version(autoscaling(json!(Vpa::crd()))), with_old_version(checkpoint)]
+    let mut keda =
+        [ScaledObject::crd(), ScaledJob::crd(), TriggerAuthentication::crd(), ClusterTriggerAuthentication::crd()]
+            .map(|crd| json!(crd));
+    keda.iter_mut().for_each(tidy);
+    [with_old_version(autoscaling(json!(Vpa::crd()))), with_old_version(checkpoint)].into_iter().chain(keda).collect()
 }
 
 fn autoscaling(mut crd: Value) -> Value {

@@ -6,6 +6,7 @@ pub mod annotations;
 pub mod checkpoint;
 pub mod crds;
 pub mod duration;
+pub mod keda;
 mod labels;
 mod quantity;
 pub mod slim;
