@@ -1,0 +1,36 @@
+//! podfit's own encoding of a history, which loses nothing: a version byte, then the history in postcard.
+//!
+//! Postcard has no field names, so any change to a stored type is a new version. Keep the old types in a module of
+//! their own, convert them here, and add a fixture beside `fixtures/history-v1.base64`.
+
+use crate::History;
+
+/// The version that this release writes.
+pub const VERSION: u8 = 1;
+
+/// Why bytes could not be read as a history.
+#[derive(Debug, thiserror::Error, PartialEq, Eq)]
+pub enum DecodeError {
+    /// A later release wrote them.
+    #[error("the history is in format {0}, and this release reads up to format {VERSION}; run the newer release")]
+    Newer(u8),
+    /// They are damaged.
+    #[error("the history is damaged")]
+    Damaged,
+}
+
+impl History {
+    /// The history as bytes.
+    pub fn encode(&self) -> Vec<u8> {
+        postcard::to_extend(self, vec![VERSION]).expect("a history has a known length, and a vector has room")
+    }
+
+    /// Reads what this or an earlier release encoded.
+    pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
+        match bytes {
+            [VERSION, body @ ..] => postcard::from_bytes(body).ok().filter(Self::is_sound).ok_or(DecodeError::Damaged),
+            [version, ..] if *version > VERSION => Err(DecodeError::Newer(*version)),
+            _ => Err(DecodeError::Damaged),
+        }
+    }
+}

@@ -1,0 +1,218 @@
+//! Everything remembered about one container name under one VPA, over all its pods.
+//!
+//! Every CPU sample goes into a histogram. Memory goes in as one peak for each pod and window (a day by default): the
+//! peak of the open window is in the histogram already, and is swapped for a higher one when that comes.
+
+use podfit_api::{ByResource, Resource};
+use serde::{Deserialize, Serialize};
+
+use crate::adaptive::{Follower, RECENT_HALF_LIFE};
+use crate::demand::Demand;
+use crate::{Histogram, Kill, OomFloor, Settings, UnixTime, buckets};
+
+/// The weight of a minute of CPU usage. It shows only in checkpoints, where it must be upstream's.
+const CPU_WEIGHT: f64 = 0.1;
+
+/// Tells one pod from another in eight bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct PodKey([u8; 8]);
+
+impl PodKey {
+    /// The key of the pod with this name. It is stored, so the hash (64-bit FNV-1a) must never change.
+    pub fn of(name: &str) -> Self {
+        let step = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3);
+        Self(name.bytes().fold(0xcbf2_9ce4_8422_2325, step).to_be_bytes())
+    }
+}
+
+/// One reading of one container.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Sample {
+    /// When it was taken.
+    pub at: UnixTime,
+    /// Millicores and bytes. A source may lack either.
+    pub usage: ByResource<Option<i64>>,
+    /// How many samples it stands for: 1 for a live reading, 60 for an hour's average.
+    pub count: u32,
+}
+
+/// The usage history of a container.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct History {
+    pub(crate) cpu: Histogram,
+    pub(crate) memory: Histogram,
+    pub(crate) span: Option<Span>,
+    pub(crate) floor: Option<OomFloor>,
+    /// Sorted by key.
+    pub(crate) pods: Vec<PodTrack>,
+    /// Kept only under the adaptive model.
+    pub(crate) follower: Option<Box<Follower>>,
+    /// For CPU and for memory, from when a horizontal autoscaler first scales on it.
+    pub(crate) demand: [Option<Box<Demand>>; 2],
+}
+
+/// How much CPU history there is, which is what confidence rests on.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Span {
+    /// The earliest sample.
+    pub first: UnixTime,
+    /// The latest sample.
+    pub last: UnixTime,
+    /// The number of samples, over all pods.
+    pub samples: u64,
+}
+
+impl Span {
+    fn join(self, other: Option<Self>) -> Self {
+        other.map_or(self, |other| Self {
+            first: self.first.min(other.first),
+            last: self.last.max(other.last),
+            samples: self.samples.saturating_add(other.samples),
+        })
+    }
+}
+
+/// What has been counted for one pod, so that nothing counts twice. A time of 0 means never.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct PodTrack {
+    key: PodKey,
+    last_sample: UnixTime,
+    last_kill: UnixTime,
+    window_end: UnixTime,
+    /// The open window's highest reading.
+    sampled_peak: i64,
+    /// What the histogram holds for the open window: the highest reading or OOM bump.
+    peak: Option<i64>,
+}
+
+impl History {
+    /// Counts a reading, unless a later one of this pod has been counted. Returns whether it was new.
+    pub fn add_sample(&mut self, pod: PodKey, sample: Sample, settings: &Settings) -> bool {
+        let index = self.track(pod);
+        let last = self.pods[index].last_sample;
+        if sample.at < last {
+            return false;
+        }
+        self.pods[index].last_sample = sample.at;
+        if let Some(millicores) = sample.usage.cpu.filter(|_| sample.at > last) {
+            let weight = CPU_WEIGHT * f64::from(sample.count);
+            let bucket = buckets::index(Resource::Cpu, millicores);
+            self.cpu.add(bucket, weight, sample.at, settings.resources.cpu.half_life);
+            if settings.adaptive {
+                self.follower.get_or_insert_default().recent.add(bucket, weight, sample.at, RECENT_HALF_LIFE);
+            } else {
+                self.follower = None;
+            }
+            self.span = Some(Span { first: sample.at, last: sample.at, samples: sample.count.into() }.join(self.span));
+        }
+        if let Some(bytes) = sample.usage.memory {
+            self.raise_peak(index, bytes, sample.at, settings);
+            self.pods[index].sampled_peak = self.pods[index].sampled_peak.max(bytes);
+        }
+        sample.at > last
+    }
+
+    /// Counts an OOM kill, unless it has been counted. Returns whether it was new.
+    pub fn add_kill(&mut self, pod: PodKey, kill: Kill, settings: &Settings) -> bool {
+        let index = self.track(pod);
+        let PodTrack { last_kill, last_sample, sampled_peak, .. } = self.pods[index];
+        if kill.at <= last_kill {
+            return false;
+        }
+        self.pods[index].last_kill = kill.at;
+        self.floor = Some(OomFloor::after(self.floor, kill, sampled_peak, settings));
+        if kill.at >= last_sample - settings.memory_window {
+            self.raise_peak(index, kill.peak(sampled_peak, settings), kill.at, settings);
+        }
+        true
+    }
+
+    /// Forgets pods that are gone. What they used stays counted.
+    pub fn retain_pods(&mut self, mut exists: impl FnMut(PodKey) -> bool) {
+        self.pods.retain(|track| exists(track.key));
+        self.pods.shrink_to(self.pods.len() * 2);
+    }
+
+    /// Adds a history of the time before this one began.
+    pub fn merge(&mut self, earlier: Self, now: UnixTime, settings: &Settings) {
+        self.cpu.merge(earlier.cpu, now);
+        self.memory.merge(earlier.memory, now);
+        self.span = earlier.span.map(|span| span.join(self.span)).or(self.span);
+        self.floor = [self.floor, earlier.floor].into_iter().flatten().reduce(|a, b| a.join(b, settings));
+    }
+
+    /// The histogram of CPU samples or of memory peaks.
+    pub fn histogram(&self, resource: Resource) -> &Histogram {
+        match resource {
+            Resource::Cpu => &self.cpu,
+            Resource::Memory => &self.memory,
+        }
+    }
+
+    /// The extent of the CPU samples, if there are any.
+    pub fn span(&self) -> Option<Span> {
+        self.span
+    }
+
+    /// The OOM floor, if one holds at `now`.
+    pub fn oom_floor(&self, now: UnixTime, settings: &Settings) -> Option<OomFloor> {
+        self.floor.filter(|floor| now < floor.expires(settings))
+    }
+
+    /// The time of the latest sample or kill. Of two copies of a history, the one with the later time is the newer.
+    pub fn updated(&self) -> Option<UnixTime> {
+        let readings = self.pods.iter().map(|track| track.last_sample).filter(|at| *at > 0);
+        readings.chain(self.span.map(|span| span.last)).chain(self.floor.map(|floor| floor.kill.at)).max()
+    }
+
+    /// The memory histogram without the peaks of open windows.
+    pub(crate) fn closed_memory(&self) -> Histogram {
+        let mut memory = self.memory.clone();
+        for track in &self.pods {
+            if let Some(peak) = track.peak {
+                memory.subtract(buckets::index(Resource::Memory, peak), 1.0, track.window_end);
+            }
+        }
+        memory
+    }
+
+    /// Whether decoded bytes make a history that the other methods can work on.
+    pub(crate) fn is_sound(&self) -> bool {
+        let pod_times = self.pods.iter().flat_map(|track| [track.last_sample, track.last_kill, track.window_end]);
+        let span_times = self.span.iter().flat_map(|span| [span.first, span.last]);
+        self.cpu.is_sound()
+            && self.memory.is_sound()
+            && self.follower.as_deref().is_none_or(Follower::is_sound)
+            && self.demand.iter().flatten().all(|demand| demand.is_sound())
+            && self.pods.is_sorted_by_key(|track| track.key)
+            && pod_times.chain(span_times).chain(self.floor.map(|floor| floor.kill.at)).all(crate::is_time)
+    }
+
+    fn track(&mut self, key: PodKey) -> usize {
+        self.pods.binary_search_by_key(&key, |track| track.key).unwrap_or_else(|index| {
+            self.pods.reserve_exact(1);
+            let track = PodTrack { key, last_sample: 0, last_kill: 0, window_end: 0, sampled_peak: 0, peak: None };
+            self.pods.insert(index, track);
+            index
+        })
+    }
+
+    /// Makes the pod's peak at least `bytes` in the window that holds `at`. A pod's first sample starts its first
+    /// window, and later ones keep to that grid. A peak is dated at the end of its window.
+    fn raise_peak(&mut self, index: usize, bytes: i64, at: UnixTime, settings: &Settings) {
+        let track = &mut self.pods[index];
+        if at >= track.window_end {
+            let window = settings.memory_window.clamp(1, crate::LONGEST);
+            let grid = if track.window_end == 0 { at } else { track.window_end };
+            *track = PodTrack { window_end: at - (at - grid) % window + window, sampled_peak: 0, peak: None, ..*track };
+        }
+        if track.peak.is_some_and(|peak| peak >= bytes) {
+            return;
+        }
+        if let Some(lower) = track.peak.replace(bytes) {
+            self.memory.subtract(buckets::index(Resource::Memory, lower), 1.0, track.window_end);
+        }
+        let half_life = settings.resources.memory.half_life;
+        self.memory.add(buckets::index(Resource::Memory, bytes), 1.0, track.window_end, half_life);
+    }
+}
