@@ -5,14 +5,28 @@ export KUBERNETES ?= 1.34
 # End-to-end tests mostly wait, so more of them run at once than there are cores.
 TEST_THREADS ?= 6
 
-.PHONY: build test lint generate
+IMAGE ?= podfit:0.1.0
+# Or podman, or buildah.
+BUILDER ?= docker
+BINARIES := podfit-recommender podfit-updater podfit-webhook podfit-hpa kubectl-podfit
+HOST = $(shell rustc --print host-tuple)
+
+.PHONY: build demo test test-node lint generate image image-files
 
 build:
 	cargo build --locked --workspace
 
+# Stays up until Ctrl-C; `make demo ONCE=1` exits after the last step.
+demo: build
+	target/debug/podfit-demo $(if $(ONCE),--once)
+
 # `make test T=word` runs the tests whose names contain the word.
 test: build
 	cargo test --locked --workspace --no-fail-fast -- --test-threads=$(TEST_THREADS) $(T)
+
+# The chart and the image on a real kubelet. Needs root.
+test-node: build
+	tests/node/run.sh
 
 lint:
 	cargo fmt --all --check
@@ -23,3 +37,14 @@ lint:
 # Rewrites the committed files that are made from others.
 generate: build
 	target/debug/podfit-crdgen manifests/crds
+	manifests/render.sh >manifests/install.yaml
+
+image: image-files
+	$(BUILDER) build --build-context files=target/image --tag $(IMAGE) .
+
+# Naming the target keeps the static linking away from build scripts and macros.
+image-files:
+	RUSTFLAGS="-C target-feature=+crt-static" cargo build --locked --release --target $(HOST) $(BINARIES:%=--bin %)
+	rm -rf target/image
+	install -D -t target/image/bin $(BINARIES:%=target/$(HOST)/release/%)
+	install -D -m 644 -t target/image/etc/ssl/certs /etc/ssl/certs/ca-certificates.crt

@@ -1,3 +1,4 @@
+{{- if .Values.recommender.enabled }}
 {{ include "podfit.account" (list . "recommender") }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -27,6 +28,9 @@ rules:
   - apiGroups: [autoscaling]
     resources: [horizontalpodautoscalers]
     verbs: [list, watch]
+  - apiGroups: [keda.sh]
+    resources: [scaledobjects]
+    verbs: [list, watch]
   - apiGroups: ["", events.k8s.io]
     resources: [events]
     verbs: [list, watch, create, patch]
@@ -37,3 +41,4 @@ metadata:
   {{- include "podfit.metadata" (list . "recommender") | nindent 2 }}
 rules:
   {{- include "podfit.rules.leases" (list "vpa-recommender-lease") | nindent 2 }}
+{{- end }}

@@ -1,3 +1,4 @@
+{{- if .Values.updater.enabled }}
 {{ include "podfit.account" (list . "updater") }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -30,6 +31,9 @@ rules:
   - apiGroups: [autoscaling]
     resources: [horizontalpodautoscalers]
     verbs: [list, watch]
+  - apiGroups: [keda.sh]
+    resources: [scaledobjects]
+    verbs: [list, watch]
   - apiGroups: [metrics.k8s.io]
     resources: [pods]
     verbs: [get, list]
@@ -47,3 +51,4 @@ rules:
     resources: [leases]
     resourceNames: [vpa-admission-controller]
     verbs: [get, list, watch]
+{{- end }}

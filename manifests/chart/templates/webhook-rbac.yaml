@@ -1,3 +1,4 @@
+{{- if .Values.webhook.enabled }}
 {{ include "podfit.account" (list . "webhook") }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -12,6 +13,12 @@ rules:
     verbs: [list, watch, create]
   - apiGroups: [""]
     resources: [limitranges, namespaces, nodes, resourcequotas]
+    verbs: [list, watch]
+  - apiGroups: [autoscaling]
+    resources: [horizontalpodautoscalers]
+    verbs: [list, watch]
+  - apiGroups: [keda.sh]
+    resources: [scaledobjects]
     verbs: [list, watch]
   # A server-side apply carries the name, so here `create` too is limited to the one object.
   - apiGroups: [admissionregistration.k8s.io]
@@ -32,3 +39,4 @@ rules:
     resources: [secrets]
     resourceNames: [podfit-webhook-certs]
     verbs: [get, patch, update]
+{{- end }}

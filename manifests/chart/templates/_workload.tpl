@@ -1,0 +1,139 @@
+{{/*
+One component's container. Takes a dict: root, component, metricsPort, and optionally args, ports, volumeMounts and
+sidecar. A sidecar has no readiness probe, so that it cannot take its pod out of a Service.
+*/}}
+{{- define "podfit.container" -}}
+{{- $values := get .root.Values .component -}}
+{{- $image := .root.Values.image -}}
+name: {{ .component }}
+image: {{ printf "%s:%s" $image.repository (toString ($image.tag | default .root.Chart.AppVersion)) | quote }}
+imagePullPolicy: {{ $image.pullPolicy }}
+command: [/bin/podfit-{{ .component }}]
+args:
+  - --address=:{{ .metricsPort }}
+  {{- range concat (.args | default list) ($values.extraArgs | default list) }}
+  - {{ quote . }}
+  {{- end }}
+env:
+  - {name: NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+  {{- with $values.env }}{{ toYaml . | nindent 2 }}{{ end }}
+ports:
+  - {name: {{ .component }}, containerPort: {{ .metricsPort }}}
+  {{- with .ports }}{{ toYaml . | nindent 2 }}{{ end }}
+livenessProbe:
+  httpGet: {path: /health-check, port: {{ .metricsPort }}}
+  timeoutSeconds: 5
+  failureThreshold: 6
+{{- if not .sidecar }}
+readinessProbe:
+  httpGet: {path: /readyz, port: {{ .metricsPort }}}
+  periodSeconds: 3
+  timeoutSeconds: 3
+{{- end }}
+{{- if .ports }}
+# Keeps serving until its callers have seen it leave the Service.
+lifecycle:
+  preStop: {sleep: {seconds: 5}}
+{{- end }}
+resources: {{- toYaml $values.resources | nindent 2 }}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+terminationMessagePolicy: FallbackToLogsOnError
+{{- with concat (.volumeMounts | default list) ($values.volumeMounts | default list) }}
+volumeMounts: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+
+{{/*
+A component's Deployment, and its PodDisruptionBudget if it has replicas to spare. Takes a dict: root, component,
+containers (rendered by podfit.container), and optionally volumes and recreate.
+*/}}
+{{- define "podfit.deployment" -}}
+{{- $values := get .root.Values .component -}}
+{{- $self := list .root .component -}}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "podfit.metadata" $self | nindent 2 }}
+spec:
+  replicas: {{ $values.replicas }}
+  {{- if .recreate }}
+  strategy: {type: Recreate}
+  {{- else }}
+  strategy: {type: RollingUpdate, rollingUpdate: {maxUnavailable: 0, maxSurge: 1}}
+  {{- end }}
+  selector:
+    matchLabels: {{- include "podfit.selector" $self | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "podfit.labels" $self | nindent 8 }}
+        podfit.io/skip-webhook: "true"
+      {{- with $values.podAnnotations }}
+      annotations: {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      serviceAccountName: podfit-{{ .component }}
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        fsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      {{- with .root.Values.image.pullSecrets }}
+      imagePullSecrets:
+        {{- range . }}
+        - name: {{ quote . }}
+        {{- end }}
+      {{- end }}
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{- include "podfit.selector" $self | nindent 14 }}
+      {{- with pick $values "nodeSelector" "tolerations" "affinity" "priorityClassName" }}
+      {{- toYaml . | nindent 6 }}
+      {{- end }}
+      containers:
+        {{- range .containers }}
+        - {{ indent 10 . | trim }}
+        {{- end }}
+      {{- with concat (.volumes | default list) ($values.volumes | default list) }}
+      volumes: {{- toYaml . | nindent 8 }}
+      {{- end }}
+{{- if gt (int $values.replicas) 1 }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  {{- include "podfit.metadata" $self | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{- include "podfit.selector" $self | nindent 6 }}
+{{- end }}
+{{- end }}
+
+{{/* The recommender's container, in either layout. */}}
+{{- define "podfit.recommender.container" -}}
+{{ include "podfit.container" (dict
+  "root" . "component" "recommender" "metricsPort" 8942
+  "args" (list "--leader-elect" "--data-dir=/data/history")
+  "volumeMounts" (list (dict "name" "data" "mountPath" "/data"))
+  "sidecar" (eq .Values.layout "sidecar")) }}
+{{- end }}
+
+{{/* The volume for the recommender's history. */}}
+{{- define "podfit.recommender.volume" -}}
+name: data
+{{- if .Values.recommender.persistence.enabled }}
+persistentVolumeClaim: {claimName: podfit-recommender}
+{{- else }}
+emptyDir: {}
+{{- end }}
+{{- end }}
