@@ -106,10 +106,10 @@ impl Follower {
         let mut request = if wanted > held * (1.0 + DEAD_BAND * reluctance) {
             let overshoot = (OVERSHOOT.0 * f64::from(self.growths_in_a_row).exp2()).min(OVERSHOOT.1);
             self.growths_in_a_row = self.growths_in_a_row.saturating_add(1);
-            (wanted * (1.0 + overshoot)).ceil() as i64
+            (wanted * (1.0 + overshoot)) as i64
         } else if self.waste > WASTE * reluctance && wanted < held * (1.0 - DEAD_BAND) && left > KEPT_FOR_GROWTH {
             self.growths_in_a_row = 0;
-            wanted.ceil() as i64
+            wanted as i64
         } else {
             return false;
         };
@@ -144,7 +144,7 @@ impl Follower {
 
 fn with_headroom(resource: Resource, usage: f64, settings: &Settings) -> f64 {
     let (fraction, roots) = HEADROOM[resource];
-    (usage * (1.0 + fraction) + roots * usage.sqrt()).max(settings.minimum(resource) as f64)
+    (usage * (1.0 + fraction) + roots * usage.sqrt()).ceil().max(settings.minimum(resource) as f64)
 }
 
 #[cfg(test)]

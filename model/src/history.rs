@@ -49,6 +49,8 @@ pub struct History {
     pub(crate) follower: Option<Box<Follower>>,
     /// For CPU and for memory, from when a horizontal autoscaler first scales on it.
     pub(crate) demand: [Option<Box<Demand>>; 2],
+    /// The size of the cluster that a floor by nodes rests on.
+    pub(crate) nodes: Option<u32>,
 }
 
 /// How much CPU history there is, which is what confidence rests on.
@@ -139,6 +141,17 @@ impl History {
         self.memory.merge(earlier.memory, now);
         self.span = earlier.span.map(|span| span.join(self.span)).or(self.span);
         self.floor = [self.floor, earlier.floor].into_iter().flatten().reduce(|a, b| a.join(b, settings));
+    }
+
+    /// Notes the number of nodes. A change of one node, or of up to 5%, is ignored, so that a node that comes and goes
+    /// moves no floor.
+    pub fn count_nodes(&mut self, nodes: u32) {
+        self.nodes = self.nodes.filter(|counted| counted.abs_diff(nodes) <= (counted / 20).max(1)).or(Some(nodes));
+    }
+
+    /// The number of nodes, as [`count_nodes`](Self::count_nodes) holds it.
+    pub fn nodes(&self) -> Option<u32> {
+        self.nodes
     }
 
     /// The histogram of CPU samples or of memory peaks.
