@@ -1,18 +1,16 @@
 //! A real control plane on loopback, with podfit's CRDs and the chart's RBAC installed.
 
 use std::fs;
-use std::net::TcpListener;
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
 
-use axum_server::tls_rustls::RustlsConfig;
 use serde_json::{Value, json};
 
 use crate::node::Nodes;
 use crate::{Api, Authority, Call, Component, Identity, MetricsFault, Namespace, Object, Process};
-use crate::{audit, free_port, lock, pki, render_chart, repository, run, runtime, scratch_dir, tool, wait};
+use crate::{audit, free_port, lock, pki, render_chart, repository, run, scratch_dir, tool, wait};
 
 /// What a private cluster runs.
 #[derive(Clone, Copy)]
@@ -22,6 +20,8 @@ pub struct Options<'a> {
     pub controller_manager_flags: &'a [&'a str],
     /// These come last, so they override the testbed's own.
     pub api_server_flags: &'a [&'a str],
+    /// The API server's port, if not any free one.
+    pub port: Option<u16>,
     /// Whether to run the scheduler and the simulated node `node`, and to serve its usage as `metrics.k8s.io`.
     pub simulated_node: bool,
     /// Whether to install the CRDs and the chart's RBAC.
@@ -40,6 +40,7 @@ impl Default for Options<'_> {
             controllers: Self::CONTROLLERS,
             controller_manager_flags: &[],
             api_server_flags: &[],
+            port: None,
             simulated_node: true,
             install: true,
         }
@@ -86,7 +87,7 @@ impl Cluster {
         let front_proxy = front_proxy_authority.issue("front-proxy-client", &[]);
         let (etcd, etcd_url) = start_etcd(&dir);
 
-        let port = free_port();
+        let port = options.port.unwrap_or_else(free_port);
         let url = format!("https://127.0.0.1:{port}");
         let token = format!("{:032x}", rand::random::<u128>());
         fs::write(dir.join("tokens.csv"), format!("{token},admin,admin,system:masters\n")).expect("a token file");
@@ -106,13 +107,13 @@ impl Cluster {
         }
         if options.simulated_node {
             cluster.start_controller("kube-scheduler", &[]);
-            cluster.0.nodes.start();
             cluster.add_node("node", "1000", "4000Gi", json!({}));
             cluster.serve_api("metrics.k8s.io", "v1beta1", cluster.0.nodes.metrics_api());
         }
         if !options.controllers.is_empty() {
             let controllers = format!("--controllers={}", options.controllers);
-            let flags = [&[controllers.as_str()], options.controller_manager_flags].concat();
+            let root_ca = format!("--root-ca-file={}", cluster.authority().certificate.display());
+            let flags = [&[controllers.as_str(), root_ca.as_str()], options.controller_manager_flags].concat();
             cluster.start_controller("kube-controller-manager", &flags);
         }
         cluster
@@ -193,38 +194,6 @@ impl Cluster {
 
     pub(crate) fn nodes(&self) -> &Nodes {
         &self.0.nodes
-    }
-
-    /// Serves an aggregated API from `router`, which must answer `/apis/<group>/<version>` with a resource list.
-    pub fn serve_api(&self, group: &str, version: &str, router: axum::Router) {
-        let Identity { certificate, key } = self.0.authority.issue(group, &["localhost"]);
-        let listener = TcpListener::bind("127.0.0.1:0").expect("a loopback port");
-        listener.set_nonblocking(true).expect("a non-blocking socket");
-        let port = listener.local_addr().expect("a bound address").port();
-        runtime().spawn(async move {
-            let tls = RustlsConfig::from_pem_file(certificate, key).await?;
-            axum_server::from_tcp_rustls(listener, tls)?.serve(router.into_make_service()).await
-        });
-        self.route_api(group, version, port);
-    }
-
-    /// Routes an aggregated API to a TLS server on a loopback port, and waits until the API server reaches it.
-    pub fn route_api(&self, group: &str, version: &str, port: u16) {
-        let (service, name) = (group.replace('.', "-"), format!("{version}.{group}"));
-        self.apply(json!({
-            "apiVersion": "v1", "kind": "Service", "metadata": {"name": service, "namespace": "kube-system"},
-            "spec": {"type": "ExternalName", "externalName": "localhost"},
-        }));
-        self.apply(json!({
-            "apiVersion": "apiregistration.k8s.io/v1", "kind": "APIService", "metadata": {"name": name},
-            "spec": {
-                "group": group, "version": version, "groupPriorityMinimum": 100, "versionPriority": 100,
-                "insecureSkipTLSVerify": true, "service": {"namespace": "kube-system", "name": service, "port": port},
-            },
-        }));
-        wait(&format!("{name} to be served"), || {
-            self.call("GET", &format!("/apis/{group}/{version}"), &Value::Null).is_ok()
-        });
     }
 
     /// Applies the chart's ServiceAccounts, roles and bindings, with the HPA worker on and any further `values`.

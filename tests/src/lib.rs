@@ -15,10 +15,12 @@
 //! Most tests take a [`Namespace`] in a cluster that they share. One that needs other controllers, its own webhook or
 //! an outage starts a [`Cluster`] of its own, which costs about ten CPU-seconds.
 
+mod aggregation;
 mod api;
 mod audit;
 mod cluster;
 mod component;
+mod kubelet;
 mod manifest;
 mod namespace;
 mod node;
@@ -34,6 +36,7 @@ pub use api::{Api, ApiError};
 pub use audit::Call;
 pub use cluster::{Cluster, Options};
 pub use component::{Component, binary, http_get};
+pub use kubelet::RealNode;
 pub use manifest::{container, deployment, merge, render_chart, vpa, yaml};
 pub use namespace::Namespace;
 pub use node::{MetricsFault, Resizes, Script};

@@ -54,14 +54,13 @@ impl Nodes {
         Self { client, state: Arc::default(), tasks: Mutex::default() }
     }
 
-    pub fn start(&self) {
-        let mut tasks = lock(&self.tasks);
-        tasks.spawn_on(watch(self.client.clone(), self.state.clone()), runtime().handle());
-        tasks.spawn_on(report(self.client.clone(), self.state.clone()), runtime().handle());
-    }
-
     /// Takes charge of a node, and returns the Node object to create.
     pub fn add(&self, name: &str, cpu: &str, memory: &str) -> Value {
+        let mut tasks = lock(&self.tasks);
+        if tasks.is_empty() {
+            tasks.spawn_on(watch(self.client.clone(), self.state.clone()), runtime().handle());
+            tasks.spawn_on(report(self.client.clone(), self.state.clone()), runtime().handle());
+        }
         lock(&self.state).allocatable.insert(name.into(), [quantity("cpu", cpu), quantity("memory", memory)]);
         let size = json!({"cpu": cpu, "memory": memory, "pods": "100000"});
         json!({

@@ -1,4 +1,6 @@
 //! End-to-end tests: podfit's binaries against a real control plane. One module per topic; see the `testbed` crate.
 #![cfg(test)]
 
+mod chart;
+mod real_node;
 mod simulation;

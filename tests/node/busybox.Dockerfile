@@ -1,0 +1,4 @@
+# The pod sandbox and every workload on the real kubelet.
+FROM scratch
+COPY busybox /busybox
+ENTRYPOINT ["/busybox", "sleep", "1000000"]

@@ -1,0 +1,88 @@
+//! What the chart renders, judged by the API server. `real_node` runs it.
+
+use std::process::Command;
+
+use testbed::*;
+
+const VPA_CRD: &str = "verticalpodautoscalers.autoscaling.k8s.io";
+
+fn helm(cluster: &Cluster, verb: &str, values: &[&str]) {
+    let mut helm = cluster.command(tool("helm"));
+    helm.args([verb, "podfit", "--namespace=podfit"]);
+    if verb != "uninstall" {
+        helm.arg(repository().join("manifests/chart")).args(values.iter().map(|value| format!("--set={value}")));
+    }
+    run(&mut helm);
+}
+
+fn refusal(values: &str) -> String {
+    let mut helm = Command::new(tool("helm"));
+    helm.args(["template", "--kube-version=1.34.0", "--kubeconfig=/dev/null", "--set", values]);
+    let output = helm.arg(repository().join("manifests/chart")).output().unwrap();
+    assert!(!output.status.success(), "{values} was accepted");
+    String::from_utf8(output.stderr).unwrap()
+}
+
+#[test]
+fn every_pod_meets_the_restricted_standard_and_skips_the_webhook() {
+    let ns = Namespace::new("restricted");
+    ns.patch(
+        "namespace",
+        &ns.name,
+        json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}}),
+    );
+    let variants: [(&[&str], usize); 3] = [
+        (&[], 3),
+        (&["layout=sidecar", "webhook.certManager=true"], 2),
+        (&["recommender.persistence.enabled=true", "updater.tolerations[0].operator=Exists"], 3),
+    ];
+    for (values, count) in variants {
+        let mut deployments = render_chart(values);
+        deployments.retain(|object| object["kind"] == "Deployment");
+        assert_eq!(deployments.len(), count, "with {values:?}");
+        for deployment in deployments {
+            let fields = json!({
+                "apiVersion": "v1", "kind": "Pod", "metadata": {"name": "pod"}, "spec": {"serviceAccountName": "default"},
+            });
+            let pod = ns.dry_run(&merge(deployment["spec"]["template"].clone(), fields)).unwrap();
+            assert_eq!(pod["metadata"]["labels"]["podfit.io/skip-webhook"], "true");
+        }
+    }
+}
+
+#[test]
+fn values_that_cannot_work_are_refused_by_name() {
+    assert!(refusal("updater.replica=2").contains("'replica'"));
+    assert!(refusal("layout=sidecars").contains("/layout"));
+    assert!(refusal("layout=sidecar,webhook.enabled=false").contains("set webhook.enabled=true"));
+    assert!(refusal("layout=sidecar,recommender.persistence.enabled=true").contains("set webhook.replicas=1"));
+}
+
+#[test]
+fn installing_leaves_existing_crds_alone_and_uninstalling_keeps_users_objects() {
+    let cluster =
+        Cluster::start(Options { controllers: "", simulated_node: false, install: false, ..Options::default() });
+    let theirs = render_chart(&[]).into_iter().find(|object| object.name() == VPA_CRD).unwrap();
+    cluster.create(merge(theirs, json!({"spec": {"names": {"shortNames": ["vpa", "theirs"]}}})));
+    let _release_namespace = cluster.namespace("podfit");
+    let ns = cluster.namespace("users");
+    ns.vpa("web", "Off");
+    let crds = || cluster.list("crd").iter().map(|crd| crd.name().to_owned()).collect::<Vec<_>>();
+
+    helm(&cluster, "install", &[]);
+    helm(&cluster, "upgrade", &["layout=sidecar"]);
+    assert_eq!(cluster.get("crd", VPA_CRD)["spec"]["names"]["shortNames"], json!(["vpa", "theirs"]));
+    assert_eq!(crds(), ["verticalpodautoscalercheckpoints.autoscaling.k8s.io", VPA_CRD]);
+
+    let mut webhook = cluster.start_webhook(&[]);
+    helm(&cluster, "uninstall", &[]);
+    webhook.terminate();
+    assert_eq!(cluster.list("mutatingwebhookconfigurations"), [Value::Null; 0]);
+    assert_eq!(crds().len(), 2);
+    assert_eq!(ns.list("vpa").len(), 1);
+
+    // The way in for users without Helm.
+    let manifests = repository().join("manifests");
+    cluster.kubectl(&["apply", "--kustomize", manifests.to_str().unwrap()]);
+    assert_eq!(cluster.within("podfit").list("deployments").len(), 3);
+}
