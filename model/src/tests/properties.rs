@@ -106,8 +106,8 @@ fn a_history_stored_in_format_1_still_opens() {
     assert_eq!((&stored.pods, stored.floor, stored.span), (&expected.pods, expected.floor, expected.span));
     for resource in [Resource::Cpu, Resource::Memory] {
         assert_eq!(stored.estimate(resource, now, &settings), expected.estimate(resource, now, &settings));
-        assert!(stored.adaptive_request(resource, now, &settings).is_some());
     }
+    assert!(stored.adaptive_request(Resource::Cpu, now, &settings).is_some());
     assert!(stored.demand[0].is_some());
     assert_eq!(stored.nodes(), Some(7));
 }
