@@ -10,8 +10,10 @@ IMAGE ?= podfit:0.1.0
 BUILDER ?= docker
 BINARIES := podfit-recommender podfit-updater podfit-webhook podfit-hpa kubectl-podfit
 HOST = $(shell rustc --print host-tuple)
+# Naming the target keeps the static linking away from build scripts and macros.
+BUILD_STATIC = RUSTFLAGS="-C target-feature=+crt-static" cargo build --locked --release --target $(HOST)
 
-.PHONY: build demo test test-node lint generate image image-files
+.PHONY: build demo test test-node bench lint generate image image-files
 
 build:
 	cargo build --locked --workspace
@@ -28,6 +30,11 @@ test: build
 test-node: build
 	tests/node/run.sh
 
+# Measures the binaries that the image ships. Its settings are in docs/performance.md.
+bench: image-files
+	$(BUILD_STATIC) --bin podfit-bench
+	tests/bench.sh target/$(HOST)/release/podfit-bench
+
 lint:
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
@@ -42,9 +49,8 @@ generate: build
 image: image-files
 	$(BUILDER) build --build-context files=target/image --tag $(IMAGE) .
 
-# Naming the target keeps the static linking away from build scripts and macros.
 image-files:
-	RUSTFLAGS="-C target-feature=+crt-static" cargo build --locked --release --target $(HOST) $(BINARIES:%=--bin %)
+	$(BUILD_STATIC) $(BINARIES:%=--bin %)
 	rm -rf target/image
 	install -D -t target/image/bin $(BINARIES:%=target/$(HOST)/release/%)
 	install -D -m 644 -t target/image/etc/ssl/certs /etc/ssl/certs/ca-certificates.crt

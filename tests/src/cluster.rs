@@ -139,6 +139,13 @@ impl Cluster {
         file
     }
 
+    /// A kubeconfig with which an [`Api`] calls a loopback server whose certificate is from [`Self::authority`].
+    pub fn kubeconfig_for_server(&self, port: u16) -> PathBuf {
+        let file = scratch_dir("server").join("kubeconfig");
+        write_kubeconfig(&file, &format!("https://127.0.0.1:{port}"), &self.0.authority, "none");
+        file
+    }
+
     /// A command for a program that finds this cluster through `KUBECONFIG`, such as kubectl or helm.
     pub fn command(&self, program: impl AsRef<Path>) -> Command {
         let mut command = Command::new(program.as_ref());

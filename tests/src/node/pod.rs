@@ -98,6 +98,8 @@ impl Pod {
     pub fn sample(&self, rules: &[Rule], now: Timestamp) -> Option<Value> {
         let usage = |(container, behaviour): (&Container, Behaviour)| {
             let (cpu, memory) = behaviour.usage.filter(|_| container.is_stable(&behaviour))?;
+            let scatter = |amount: i64, by: f64| amount + (amount as f64 * by * rand::random_range(-1.0..1.0)) as i64;
+            let (cpu, memory) = (scatter(cpu, behaviour.noise.0), scatter(memory, behaviour.noise.1));
             let usage = json!({"cpu": format!("{}n", cpu * 1_000_000), "memory": memory.to_string()});
             Some(json!({"name": container.name, "usage": usage}))
         };

@@ -27,6 +27,8 @@ pub enum Resizes {
 pub(super) struct Behaviour {
     /// Millicores and bytes. Without it there is no sample.
     pub usage: Option<(i64, i64)>,
+    /// How far each sample strays from the usage, at most, as fractions of it.
+    pub noise: (f64, f64),
     pub sample_age: Duration,
     pub unready: bool,
     pub finished: bool,
@@ -74,6 +76,11 @@ impl Script {
     pub fn usage(&self, cpu: &str, memory: &str) -> &Self {
         let usage = (quantity("cpu", cpu), quantity("memory", memory));
         self.set(move |it| it.usage = Some(usage))
+    }
+
+    /// Scatters the samples evenly within these fractions of the usage. OOM kills go by the usage alone.
+    pub fn noise(&self, cpu: f64, memory: f64) -> &Self {
+        self.set(move |it| it.noise = (cpu, memory))
     }
 
     /// Leaves the pods out of `metrics.k8s.io`, as they are until [`Self::usage`] is called.

@@ -1,0 +1,66 @@
+//! `make bench`: what podfit costs on a loaded control plane, beside what it replaces.
+//!
+//! Settings come from the environment: `VPAS` (1000), `NAMESPACES` (100), `MINUTES` of steady measurement (3), `PARTS`
+//! (`vertical,horizontal`), and `PEER`, a folder with upstream's binaries.
+
+mod horizontal;
+mod load;
+mod meter;
+mod vertical;
+
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use load::{Load, REPLICAS};
+use testbed::{Cluster, json};
+use vertical::Contender;
+
+/// Measurements by name, in the order to print them.
+type Figures = Vec<(String, f64)>;
+
+fn main() {
+    let (workloads, namespaces, minutes) = (setting("VPAS", 1000), setting("NAMESPACES", 100), setting("MINUTES", 3));
+    let parts = setting("PARTS", "vertical,horizontal".to_owned());
+    eprintln!("Creating {workloads} workloads and {} pods in {namespaces} namespaces", workloads * REPLICAS);
+    let load = Load::create(workloads, namespaces);
+
+    let (mut ours, mut theirs) = (Figures::new(), Figures::new());
+    if parts.contains("vertical") {
+        if let Some(dir) = std::env::var_os("PEER") {
+            eprintln!("Measuring upstream's VPA");
+            theirs = vertical::measure(&load, &Contender::Upstream(dir.into()), minutes);
+        }
+        eprintln!("Measuring podfit's VPA");
+        ours = vertical::measure(&load, &Contender::Podfit, minutes);
+    }
+    if parts.contains("horizontal") {
+        eprintln!("Measuring podfit-hpa and kube-controller-manager");
+        let [podfit, built_in] = horizontal::measure(&load, minutes);
+        ours.extend(podfit);
+        theirs.extend(built_in);
+    }
+
+    println!("| | podfit | upstream | ratio |\n| --- | --- | --- | --- |");
+    for (name, value) in ours {
+        match theirs.iter().find(|(other, _)| *other == name) {
+            Some((_, peer)) => println!("| {name} | {value:.2} | {peer:.2} | 1/{:.1} |", peer / value),
+            None => println!("| {name} | {value:.2} | | |"),
+        }
+    }
+}
+
+fn setting<T: FromStr>(name: &str, default: T) -> T {
+    let parse = |text: String| text.parse().unwrap_or_else(|_| panic!("{name}={text} is not a whole number"));
+    std::env::var(name).map_or(default, parse)
+}
+
+/// A kubeconfig for what podfit is compared with: it may do anything, and its calls are audited.
+fn peer(cluster: &Cluster) -> PathBuf {
+    cluster.apply(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "peer"}}));
+    cluster.apply(json!({
+        "apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRoleBinding", "metadata": {"name": "peer"},
+        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "cluster-admin"},
+        "subjects": [{"kind": "ServiceAccount", "name": "peer", "namespace": "default"}],
+    }));
+    cluster.kubeconfig_for("default", "peer")
+}

@@ -1,0 +1,125 @@
+//! One VPA's three components, measured with their default flags.
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::thread::sleep;
+use std::time::Instant;
+
+use jiff::Timestamp;
+use testbed::*;
+
+use crate::Figures;
+use crate::load::Load;
+use crate::meter::{cpu_seconds, p99, peak_memory, watch};
+
+const COMPONENTS: [&str; 3] = ["recommender", "updater", "webhook"];
+const REVIEWS: usize = 10_000;
+const KILLS: usize = 100;
+
+/// Whose binaries to run.
+pub enum Contender {
+    Podfit,
+    /// A folder with upstream's `recommender`, `updater` and `admission-controller`.
+    Upstream(PathBuf),
+}
+
+pub fn measure(load: &Load, contender: &Contender, minutes: u32) -> Figures {
+    load.reset_autoscalers();
+    let mut figures = Figures::new();
+    let (start, port) = (Instant::now(), free_port());
+    let processes = COMPONENTS.map(|component| Process::start(command(&load.cluster, contender, component, port)));
+    wait_up_to(seconds(900), "recommendations", || load.is_recommended());
+    figures.push(("Seconds until every VPA has a recommendation".into(), start.elapsed().as_secs_f64()));
+
+    sleep(seconds(60));
+    let window = watch(&load.cluster, &processes.each_ref(), minutes);
+    itemise(&mut figures, "CPU-seconds a minute", &window.cpu);
+    let writes = window.calls.iter().filter(|call| call.wrote()).count();
+    figures.push(("API writes a minute".into(), writes as f64 / f64::from(minutes)));
+
+    let cpu_before = cpu_seconds(&processes[2]);
+    let latencies = review_pods(load, port);
+    figures
+        .push(("Webhook CPU a request, ms".into(), (cpu_seconds(&processes[2]) - cpu_before) * 1e3 / REVIEWS as f64));
+    figures.push(("Webhook p99, ms".into(), p99(latencies)));
+    if matches!(contender, Contender::Podfit) {
+        figures.push(("OOM kill to resize, p99, seconds".into(), p99(kill_pods(load))));
+    }
+
+    // Watchers list again once a restarted API server no longer has their resource version.
+    load.cluster.restart_api_server();
+    sleep(seconds(75));
+    itemise(&mut figures, "Peak memory, MiB", &processes.each_ref().map(peak_memory));
+    figures
+}
+
+fn itemise(figures: &mut Figures, name: &str, values: &[f64]) {
+    figures.push((name.into(), values.iter().sum()));
+    figures.extend(COMPONENTS.iter().zip(values).map(|(component, value)| (format!("{name}: {component}"), *value)));
+}
+
+fn command(cluster: &Cluster, contender: &Contender, component: &str, port: u16) -> Command {
+    let own_name = format!("podfit-{component}");
+    let (program, kubeconfig) = match contender {
+        Contender::Podfit => (binary(&own_name), cluster.kubeconfig_for("podfit", &own_name)),
+        Contender::Upstream(dir) => {
+            (dir.join(component.replace("webhook", "admission-controller")), crate::peer(cluster))
+        }
+    };
+    let mut command = Command::new(program);
+    command.env_clear().env("NAMESPACE", "podfit").arg(format!("--address=127.0.0.1:{}", free_port()));
+    command.arg("--kubeconfig").arg(kubeconfig);
+    if component == "recommender" && matches!(contender, Contender::Podfit) {
+        command.arg("--data-dir").arg(scratch_dir("data"));
+    }
+    if component == "webhook" {
+        let identity = cluster.authority().issue("webhook", &["127.0.0.1"]);
+        command.args(["--register-by-url", "--webhook-address=https://127.0.0.1"]);
+        command.args([format!("--port={port}"), format!("--webhook-port={port}")]);
+        command.arg("--client-ca-file").arg(&cluster.authority().certificate);
+        command.arg("--tls-cert-file").arg(identity.certificate).arg("--tls-private-key").arg(identity.key);
+    }
+    command
+}
+
+/// Sends reviews straight to the webhook, one at a time over kept-alive TLS, and returns their latencies in ms.
+fn review_pods(load: &Load, port: u16) -> Vec<f64> {
+    let review = |(ns, name): (&Namespace, String)| {
+        let mut pod = ns.pods(&name).remove(0);
+        (pod["status"], pod["metadata"]["managedFields"]) = (json!({}), Value::Null);
+        let request = json!({
+            "uid": pod.uid(), "operation": "CREATE", "namespace": ns.name, "userInfo": {}, "object": pod,
+            "kind": {"group": "", "version": "v1", "kind": "Pod"},
+            "resource": {"group": "", "version": "v1", "resource": "pods"},
+        });
+        json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request})
+    };
+    let reviews: Vec<_> = load.each().take(50).map(review).collect();
+    let webhook = Api::connect(&load.cluster.kubeconfig_for_server(port));
+    let send = |review| {
+        let start = Instant::now();
+        let answer = webhook.call("POST", "/", review).expect("an answer from the webhook");
+        assert!(answer["response"]["patch"].is_string(), "the pod was not sized: {answer}");
+        start.elapsed().as_secs_f64() * 1e3
+    };
+    reviews.iter().cycle().take(REVIEWS).map(send).collect()
+}
+
+/// OOM-kills a pod of one workload after another, and returns the seconds from each kill to that pod's resize.
+fn kill_pods(load: &Load) -> Vec<f64> {
+    let victims: Vec<_> = load.each().take(KILLS).map(|(ns, name)| (ns, ns.pods(&name).remove(0))).collect();
+    let kill = |(ns, pod): &(&Namespace, Value)| {
+        sleep(seconds(1) * 7 / 10);
+        ns.script(pod.name()).container("app").oom_kill();
+        Timestamp::now()
+    };
+    let killed: Vec<_> = victims.iter().map(kill).collect();
+    wait("every killed pod to be resized", || {
+        let calls = load.cluster.calls();
+        let delay = |((_, pod), killed): (&(&Namespace, Value), &Timestamp)| {
+            let mut resizes = calls.iter().filter(|call| call.resource == "pods/resize" && call.at > *killed);
+            Some(resizes.find(|call| call.name == pod.name())?.at.duration_since(*killed).as_secs_f64())
+        };
+        victims.iter().zip(&killed).map(delay).collect::<Option<Vec<_>>>()
+    })
+}
