@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Runs the tests that need a real kubelet. Arguments choose cargo's packages, and default to the workspace.
+# Runs the tests that need a real kubelet, or a false clock.
+# Arguments choose cargo's packages, and default to the workspace.
 #
 # The image is made by the repository's Dockerfile. To spare a second build it holds the debug binaries and the
 # libraries that they load; IMAGE_FILES=target/image, after `make image-files`, tests the static ones instead.
@@ -21,7 +22,7 @@ if [[ ! -d $debian ]] || ! command -v buildah >/dev/null; then
   rm -rf "$work"
   mkdir -p "$work/packages"
   (cd "$work/packages" && apt-get download -qq -o APT::Sandbox::User=root \
-    busybox-static containerd containernetworking-plugins runc)
+    busybox-static containerd containernetworking-plugins libfaketime runc)
   find "$work/packages" -name '*.deb' -exec dpkg-deb --extract {} "$debian.partial" \;
   mv "$debian.partial" "$debian"
 fi
@@ -52,6 +53,7 @@ archive() {
 archive podfit --build-context "files=$IMAGE_FILES" .
 archive busybox --file tests/node/busybox.Dockerfile "$(dirname "$busybox")"
 
-export NODE_FILES=$work BUSYBOX=$busybox
+LIBFAKETIME=$(find "$debian" -name libfaketimeMT.so.1)
+export NODE_FILES=$work BUSYBOX=$busybox LIBFAKETIME
 cargo test --locked "${@:---workspace}" --test e2e --config "target.'cfg(all())'.runner='tests/node/sandbox.sh'" \
-  -- --ignored --nocapture real_node::
+  -- --ignored --nocapture --test-threads=1 real_node:: faults::

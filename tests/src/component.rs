@@ -55,13 +55,19 @@ impl Cluster {
     /// `flags`, written as `--name=value`, replace the testbed's defaults: loopback ports, a new data directory and
     /// passes every second.
     pub fn spawn_component(&self, name: &str, flags: &[&str]) -> Component {
+        self.spawn_component_under(&[], name, flags)
+    }
+
+    /// [`Self::spawn_component`] through a command such as `env` or `unshare`, which must end by executing it.
+    pub fn spawn_component_under(&self, wrapper: &[&str], name: &str, flags: &[&str]) -> Component {
         let program = format!("podfit-{name}");
         let mut defaults = default_flags(name);
         defaults.push(format!("--kubeconfig={}", self.kubeconfig_for("podfit", &program).display()));
         defaults.retain(|default| !flags.iter().any(|flag| flag.split('=').next() == default.split('=').next()));
         let flags: Vec<_> = defaults.into_iter().chain(flags.iter().map(ToString::to_string)).collect();
-        let mut command = Command::new(binary(&program));
-        command.env_clear().env("NAMESPACE", "podfit").args(&flags);
+        let mut words = wrapper.iter().map(PathBuf::from).chain([binary(&program)]);
+        let mut command = Command::new(words.next().expect("at least the binary"));
+        command.env_clear().env("PATH", "/usr/bin:/bin").env("NAMESPACE", "podfit").args(words).args(&flags);
         Component { process: Process::start(command), flags }
     }
 }

@@ -37,7 +37,7 @@ pub use audit::Call;
 pub use cluster::{Cluster, Options};
 pub use component::{Component, binary, http_get};
 pub use kubelet::RealNode;
-pub use manifest::{container, deployment, merge, render_chart, vpa, yaml};
+pub use manifest::{container, deployment, merge, render_chart, sibling, vpa, yaml};
 pub use namespace::Namespace;
 pub use node::{MetricsFault, Resizes, Script};
 pub use object::{GI, MI, Object, quantity};

@@ -66,6 +66,14 @@ pub fn deployment(name: &str, replicas: usize, containers: &[Value]) -> Value {
     })
 }
 
+/// A new pod like one that exists, with the same owner. A dry run of it shows what admission does to a replacement.
+pub fn sibling(pod: &Value) -> Value {
+    let old = &pod["metadata"];
+    let metadata = json!({"name": "sibling", "labels": old["labels"], "ownerReferences": old["ownerReferences"]});
+    let spec = merge(pod["spec"].clone(), json!({"nodeName": null}));
+    json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
+}
+
 /// A VPA for the Deployment of the same name.
 pub fn vpa(name: &str, mode: &str) -> Value {
     json!({

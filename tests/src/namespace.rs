@@ -46,8 +46,12 @@ impl Namespace {
     /// Starts a component for this namespace alone, and waits until it is ready. See [`Cluster::spawn_component`].
     #[track_caller]
     pub fn start(&self, component: &str, flags: &[&str]) -> Component {
-        let scope = format!("--vpa-object-namespace={}", self.name);
-        self.cluster.start_component(component, &[&[scope.as_str()], flags].concat())
+        self.cluster.start_component(component, &[&[self.scope().as_str()], flags].concat())
+    }
+
+    /// The flag that confines a component to this namespace.
+    pub fn scope(&self) -> String {
+        format!("--vpa-object-namespace={}", self.name)
     }
 
     /// Scripts the pods, present and future, whose names start with `prefix`.

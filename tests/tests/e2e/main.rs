@@ -2,5 +2,6 @@
 #![cfg(test)]
 
 mod chart;
+mod faults;
 mod real_node;
 mod simulation;

@@ -26,8 +26,11 @@ fn podfit_works_from_install_to_uninstall() {
         scope.spawn(|| a_crash_loop_ends_without_help(cluster));
         the_recommendation_follows_real_usage(cluster)
     });
-    an_upgrade_keeps_history_and_sizes_every_new_pod(&measured, "recommender.podAnnotations.revision=two");
-    an_upgrade_keeps_history_and_sizes_every_new_pod(&measured, "layout=sidecar");
+    let pod = sibling(&measured.pods("busy")[0]);
+    measured.patch("deployment", "busy", json!({"spec": {"replicas": 0}}));
+    wait("the last pod to end", || measured.list("pods").is_empty());
+    an_upgrade_keeps_history_and_sizes_every_new_pod(&measured, &pod, "recommender.podAnnotations.revision=two");
+    an_upgrade_keeps_history_and_sizes_every_new_pod(&measured, &pod, "layout=sidecar");
     assert_eq!(cluster.within("podfit").try_get("deployment", "podfit-recommender"), None);
     uninstalling_leaves_only_what_users_made(&measured);
 }
@@ -130,23 +133,14 @@ fn a_crash_loop_ends_without_help(cluster: &Cluster) {
 }
 
 /// `change` replaces the recommender's pod, and so its volume. The webhook's pods are replaced too.
-fn an_upgrade_keeps_history_and_sizes_every_new_pod(ns: &Namespace, change: &str) {
-    let busy = ns.patch("deployment", "busy", json!({"spec": {"replicas": 0}}));
-    ns.wait_ready("busy", 0);
+fn an_upgrade_keeps_history_and_sizes_every_new_pod(ns: &Namespace, pod: &Value, change: &str) {
     let memory = ns.get("vpa", "busy").target("app", "memory").unwrap();
-    let owner = &ns.list("replicasets")[0];
-    let owners = json!([{
-        "apiVersion": "apps/v1", "kind": "ReplicaSet", "name": owner.name(), "uid": owner.uid(), "controller": true,
-    }]);
-    let fields = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "new", "ownerReferences": owners}});
-    let pod = merge(busy["spec"]["template"].clone(), fields);
-
     let upgraded = AtomicBool::new(false);
     let admitted = thread::scope(|scope| {
         let creator = scope.spawn(|| {
             let mut requests = Vec::new();
             wait_up_to(seconds(330), "the upgrade", || {
-                requests.push(ns.dry_run(&pod).map(|pod| pod.request("app", "memory")));
+                requests.push(ns.dry_run(pod).map(|pod| pod.request("app", "memory")));
                 upgraded.load(Ordering::Relaxed)
             });
             requests
