@@ -42,14 +42,18 @@ fn with_old_version(mut crd: Value) -> Value {
     crd
 }
 
-/// Drops the defaults that the derives infer from Rust's, which the API server would write into users' objects.
+/// Drops the defaults and nulls that the derives infer from Rust's types. The API server would write the first into
+/// users' objects, and keep the second where it otherwise prunes them.
 fn tidy(value: &mut Value) {
     match value {
         Value::Object(map) => {
-            map.retain(|key, value| key != "default" && *value != json!([]));
+            map.retain(|key, value| key != "default" && key != "nullable" && *value != json!([]));
             map.values_mut().for_each(tidy);
         }
-        Value::Array(items) => items.iter_mut().for_each(tidy),
+        Value::Array(items) => {
+            items.retain(|item| !item.is_null());
+            items.iter_mut().for_each(tidy);
+        }
         _ => {}
     }
 }

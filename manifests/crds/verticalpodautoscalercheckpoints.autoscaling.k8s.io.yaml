@@ -32,7 +32,6 @@ spec:
             type: object
           status:
             description: The history.
-            nullable: true
             properties:
               cpuHistogram:
                 description: CPU samples, in cores.
@@ -44,7 +43,6 @@ spec:
                   referenceTimestamp:
                     description: The moment at which a sample's weight is unscaled.
                     format: date-time
-                    nullable: true
                     type: string
                   totalWeight:
                     description: The sum of the weights before that scaling.
@@ -54,17 +52,14 @@ spec:
               firstSampleStart:
                 description: When the oldest CPU sample was taken.
                 format: date-time
-                nullable: true
                 type: string
               lastSampleStart:
                 description: When the newest CPU sample was taken.
                 format: date-time
-                nullable: true
                 type: string
               lastUpdateTime:
                 description: When this was written.
                 format: date-time
-                nullable: true
                 type: string
               memoryHistogram:
                 description: Memory peaks, in bytes.
@@ -76,7 +71,6 @@ spec:
                   referenceTimestamp:
                     description: The moment at which a sample's weight is unscaled.
                     format: date-time
-                    nullable: true
                     type: string
                   totalWeight:
                     description: The sum of the weights before that scaling.

@@ -60,7 +60,6 @@ spec:
                 type: array
               resourcePolicy:
                 description: Bounds on the recommendation, by container.
-                nullable: true
                 properties:
                   containerPolicies:
                     description: A container follows the policy with its name, or else the one named "*".
@@ -73,7 +72,6 @@ spec:
                           description: The resources to size. The default is cpu and memory.
                           items:
                             type: string
-                          nullable: true
                           type: array
                         controlledValues:
                           description: >-
@@ -82,74 +80,59 @@ spec:
                           enum:
                           - RequestsAndLimits
                           - RequestsOnly
-                          - null
-                          nullable: true
                           type: string
                         maxAllowed:
                           additionalProperties:
                             pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
                             x-kubernetes-int-or-string: true
                           description: The most to recommend.
-                          nullable: true
                           type: object
                         memoryAggregationIntervalCount:
                           description: The number of such windows that memory history lasts.
                           format: int64
                           minimum: 1.0
-                          nullable: true
                           type: integer
                         memoryAggregationIntervalSeconds:
                           description: The length of the window from which one memory peak is taken.
                           format: int32
                           minimum: 1.0
-                          nullable: true
                           type: integer
                         minAllowed:
                           additionalProperties:
                             pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
                             x-kubernetes-int-or-string: true
                           description: The least to recommend.
-                          nullable: true
                           type: object
                         mode:
                           description: Off leaves the container alone. The default is Auto.
                           enum:
                           - Auto
                           - "Off"
-                          - null
-                          nullable: true
                           type: string
                         oomBumpUpRatio:
                           description: The factor by which an OOM kill raises memory. At least 1.
-                          nullable: true
                           pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
                           x-kubernetes-int-or-string: true
                         oomMinBumpUp:
                           description: The least by which an OOM kill raises memory.
-                          nullable: true
                           pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
                           x-kubernetes-int-or-string: true
                         startupBoost:
                           description: Replaces the boost that the whole object has.
-                          nullable: true
                           properties:
                             cpu:
                               description: How much more CPU, and for how long.
-                              nullable: true
                               properties:
                                 durationSeconds:
                                   description: How long the boost lasts once the pod is Ready. The default is 0.
                                   format: int32
-                                  nullable: true
                                   type: integer
                                 factor:
                                   description: What to multiply the request by. At least 1.
                                   format: int32
-                                  nullable: true
                                   type: integer
                                 quantity:
                                   description: What to add to the request.
-                                  nullable: true
                                   pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
                                   x-kubernetes-int-or-string: true
                                 type:
@@ -172,25 +155,20 @@ spec:
                 type: object
               startupBoost:
                 description: Extra CPU while a pod starts.
-                nullable: true
                 properties:
                   cpu:
                     description: How much more CPU, and for how long.
-                    nullable: true
                     properties:
                       durationSeconds:
                         description: How long the boost lasts once the pod is Ready. The default is 0.
                         format: int32
-                        nullable: true
                         type: integer
                       factor:
                         description: What to multiply the request by. At least 1.
                         format: int32
-                        nullable: true
                         type: integer
                       quantity:
                         description: What to add to the request.
-                        nullable: true
                         pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
                         x-kubernetes-int-or-string: true
                       type:
@@ -213,7 +191,6 @@ spec:
                 properties:
                   apiVersion:
                     description: The group and version, such as apps/v1. Needed for custom kinds.
-                    nullable: true
                     type: string
                   kind:
                     description: The kind, such as Deployment.
@@ -228,7 +205,6 @@ spec:
                 x-kubernetes-map-type: atomic
               updatePolicy:
                 description: When pods get the recommendation.
-                nullable: true
                 properties:
                   evictAfterOOMSeconds:
                     description: >-
@@ -236,7 +212,6 @@ spec:
                       at once.
                     format: int32
                     minimum: 1.0
-                    nullable: true
                     type: integer
                   evictionRequirements:
                     description: A running pod is changed only if one of its containers meets all of these.
@@ -263,7 +238,6 @@ spec:
                   minReplicas:
                     description: The fewest replicas at which a pod may be disrupted. Overrides --min-replicas.
                     format: int32
-                    nullable: true
                     type: integer
                   updateMode:
                     description: |-
@@ -276,8 +250,6 @@ spec:
                     - InPlaceOrRecreate
                     - InPlace
                     - Auto
-                    - null
-                    nullable: true
                     type: string
                 type: object
             required:
@@ -285,7 +257,6 @@ spec:
             type: object
           status:
             description: The recommendation, and how things stand.
-            nullable: true
             properties:
               conditions:
                 description: >-
@@ -296,7 +267,6 @@ spec:
                     lastTransitionTime:
                       description: When the status last changed.
                       format: date-time
-                      nullable: true
                       type: string
                     message:
                       description: The cause in full.
@@ -305,7 +275,6 @@ spec:
                       description: The generation of the spec that it concerns.
                       format: int64
                       minimum: 0.0
-                      nullable: true
                       type: integer
                     reason:
                       description: The cause in one word.
@@ -325,11 +294,9 @@ spec:
                 description: The generation of the spec that the recommendation follows.
                 format: int64
                 minimum: 0.0
-                nullable: true
                 type: integer
               recommendation:
                 description: The latest recommendation.
-                nullable: true
                 properties:
                   containerRecommendations:
                     description: One entry for each container that is sized, by name.

@@ -17,6 +17,10 @@ pub const WORKLOAD_KINDS: [(&str, &str, &str); 7] = [
     ("ReplicationController", "v1", "replicationcontrollers"),
 ];
 
+pub fn is_workload_kind(kind: &str) -> bool {
+    WORKLOAD_KINDS.iter().any(|(known, ..)| *known == kind)
+}
+
 /// Any of the [`WORKLOAD_KINDS`], or a custom kind as its `/scale` subresource shows it.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(from = "Json")]
@@ -24,6 +28,8 @@ pub struct Workload {
     pub meta: Meta,
     /// The pods it wants. Jobs and CronJobs have no such figure.
     pub replicas: Option<u32>,
+    /// The pods it has, by its own count.
+    pub current_replicas: u32,
     /// The extra pods that a rollout may add.
     pub surge: u32,
     pub selector: Option<Selector>,
@@ -65,6 +71,7 @@ struct RollingUpdate {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Status {
+    replicas: u32,
     desired_number_scheduled: Option<u32>,
     /// Only a Scale has it.
     selector: Option<String>,
@@ -84,6 +91,7 @@ impl From<Json> for Workload {
         Self {
             meta: metadata,
             replicas,
+            current_replicas: status.replicas,
             surge: surge.map_or(0, |surge| surge.of(replicas.unwrap_or(0))),
             selector: selector.filter(|selector| !selector.is_empty()),
             template: template.lasting().map(|container| (container.name.clone(), container.spec)).collect(),

@@ -96,6 +96,15 @@ impl Vpa {
     }
 }
 
+impl TargetRef {
+    /// Whether it names a pod or a built-in controller, and not a custom kind, which may have the same name as one.
+    pub fn is_built_in(&self) -> bool {
+        let group = self.api_version.as_deref().and_then(|version| version.split_once('/')).map(|(group, _)| group);
+        (self.kind == "Pod" || crate::slim::is_workload_kind(&self.kind))
+            && group.is_none_or(|group| !group.contains('.'))
+    }
+}
+
 impl UpdateMode {
     /// Whether running pods are resized in place.
     pub fn resizes(self) -> bool {

@@ -1,0 +1,24 @@
+//! What podfit's binaries share to live in a cluster: flags, the client, watches, Leases, events, health and metrics.
+//! No scaling policy lives here.
+
+mod cache;
+mod client;
+mod events;
+pub mod flags;
+mod health;
+mod leader;
+pub mod metrics;
+mod runtime;
+pub mod scale;
+mod status;
+pub mod usage;
+pub mod watch;
+
+pub use cache::Cache;
+pub use client::{cause, is_object_name, status_code};
+pub use events::{Events, Subject};
+pub use health::{Gate, Health};
+pub use leader::Leader;
+pub use podfit_world::{Change, Kind, Space, World};
+pub use runtime::{Runtime, run};
+pub use status::{annotate_vpa, patch_status};

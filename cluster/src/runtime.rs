@@ -1,0 +1,141 @@
+//! A binary's life: read the flags, connect, serve health and metrics, run, and drain on a signal.
+
+use std::net::SocketAddr;
+use std::process::ExitCode;
+
+use anyhow::Context;
+use axum::Router;
+use axum::extract::State;
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
+use axum::routing::get;
+use kube::Client;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+use crate::Health;
+use crate::flags::{self, Common, Program};
+use crate::metrics::Metrics;
+
+/// What every part of a running binary may use.
+#[derive(Clone)]
+pub struct Runtime {
+    /// Keeps to `--kube-api-qps`. A call times out after 30 s and is never retried.
+    pub client: Client,
+    /// The same with no rate limit, for the few calls that must not queue: Leases, and the answer to an OOM kill.
+    pub urgent: Client,
+    pub health: Health,
+    pub metrics: Metrics,
+    /// Cancelled by SIGTERM or SIGINT. The binary then finishes what it is doing and returns.
+    pub shutdown: CancellationToken,
+    /// The namespace that podfit is installed in, from `$NAMESPACE`.
+    pub namespace: Option<String>,
+    /// This process, as the holder of a Lease.
+    pub identity: String,
+}
+
+/// The whole of a binary's `main`. `work` runs on the main thread, so it need not be `Send`.
+pub fn run<F: clap::Parser + AsRef<Common>>(
+    program: Program,
+    work: impl AsyncFnOnce(F, Runtime) -> anyhow::Result<()>,
+) -> ExitCode {
+    let (flags, ignored) = flags::parse::<F>(program);
+    start_logging(flags.as_ref().v);
+    tracing::info!("{} {} is starting", F::command().get_name(), env!("CARGO_PKG_VERSION"));
+    ignored.iter().for_each(|name| tracing::warn!("--{name} means nothing to podfit and is ignored"));
+
+    // The work is light and mostly waiting. A thread for each core of a large node would only cost memory.
+    let threads = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
+    let outcome = threads.context("cannot start threads").and_then(|threads| {
+        let outcome = threads.block_on(async {
+            let runtime = Runtime::start(flags.as_ref()).await?;
+            work(flags, runtime).await
+        });
+        threads.shutdown_background();
+        outcome
+    });
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            tracing::error!("{error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// Libraries stay at warnings whatever the level: their debugging output has request headers in it.
+fn start_logging(verbosity: i32) {
+    let ours = if verbosity >= 5 { Level::DEBUG } else { Level::INFO };
+    let filter = Targets::new().with_default(Level::WARN).with_target("podfit", ours).with_target("kube_", None);
+    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+    tracing_subscriber::registry().with(lines).with(filter).init();
+}
+
+impl Runtime {
+    async fn start(flags: &Common) -> anyhow::Result<Self> {
+        let (client, urgent) = crate::client::connect(flags).await?;
+        let metrics = Metrics::default();
+        let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "podfit".into());
+        let runtime = Self {
+            client,
+            urgent,
+            health: Health::new(&metrics),
+            metrics,
+            shutdown: on_signal()?,
+            namespace: std::env::var("NAMESPACE").ok().filter(|name| !name.is_empty()),
+            identity: format!("{host}_{:08x}", rand::random::<u32>()),
+        };
+        runtime.serve(flags.address).await?;
+        Ok(runtime)
+    }
+
+    async fn serve(&self, address: SocketAddr) -> anyhow::Result<()> {
+        let verdict = |result: Result<(), String>, failure| match result {
+            Ok(()) => (StatusCode::OK, "OK".into()),
+            Err(reason) => (failure, reason),
+        };
+        let live = move |State(runtime): State<Self>| async move {
+            verdict(runtime.health.liveness(), StatusCode::INTERNAL_SERVER_ERROR)
+        };
+        let ready = move |State(runtime): State<Self>| async move {
+            let draining = runtime.shutdown.is_cancelled().then(|| Err("shutting down".into()));
+            verdict(draining.unwrap_or_else(|| runtime.health.readiness()), StatusCode::SERVICE_UNAVAILABLE)
+        };
+        let routes = Router::new()
+            .route("/health-check", get(live))
+            .route("/healthz", get(live))
+            .route("/readyz", get(ready))
+            .route("/metrics", get(metrics_page))
+            .with_state(self.clone());
+        let listener = tokio::net::TcpListener::bind(address).await;
+        let listener = listener.with_context(|| format!("cannot listen on {address}; choose another --address"))?;
+        tokio::spawn(axum::serve(listener, routes).into_future());
+        Ok(())
+    }
+}
+
+async fn metrics_page(State(runtime): State<Runtime>) -> Result<impl IntoResponse, StatusCode> {
+    let page = runtime.metrics.encode().map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
+    Ok(([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], page))
+}
+
+/// One signal asks for a drain, and a second ends the process.
+fn on_signal() -> anyhow::Result<CancellationToken> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let shutdown = CancellationToken::new();
+    let token = shutdown.clone();
+    tokio::spawn(async move {
+        loop {
+            tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+            if token.is_cancelled() {
+                std::process::exit(1);
+            }
+            tracing::info!("shutting down");
+            token.cancel();
+        }
+    });
+    Ok(shutdown)
+}
