@@ -25,6 +25,12 @@ pub use registration::Registration;
 pub use server::serve;
 pub use source::{Files, SharedAuthority, Source};
 
+/// The cryptography that podfit's servers use, which is also the Kubernetes client's.
+#[expect(deprecated, reason = "it lacks post-quantum key exchange, but the alternative is a second, larger C library")]
+pub fn provider() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
+
 /// Why there is no new certificate, or why the API server has not been told of it.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
