@@ -18,8 +18,9 @@ impl Cluster {
         self.route_api_to(Ipv4Addr::LOCALHOST, port, group, version);
     }
 
-    pub(crate) fn serve_tls(&self, address: Ipv4Addr, router: axum::Router) -> u16 {
-        let Identity { certificate, key } = self.authority().issue("aggregated-api", &["localhost"]);
+    /// Serves `router` with a certificate from [`Self::authority`], and returns its port.
+    pub fn serve_tls(&self, address: Ipv4Addr, router: axum::Router) -> u16 {
+        let Identity { certificate, key } = self.authority().issue("aggregated-api", &["localhost", "127.0.0.1"]);
         let listener = TcpListener::bind((address, 0)).expect("a free port");
         listener.set_nonblocking(true).expect("a non-blocking socket");
         let port = listener.local_addr().expect("a bound address").port();

@@ -1,8 +1,9 @@
 //! `make bench`: what podfit costs on a loaded control plane, beside what it replaces.
 //!
 //! Settings come from the environment: `VPAS` (1000), `NAMESPACES` (100), `MINUTES` of steady measurement (3), `PARTS`
-//! (`vertical,horizontal`), and `PEER`, a folder with upstream's binaries.
+//! (`vertical,horizontal,growth`), and `PEER`, a folder with upstream's binaries.
 
+mod growth;
 mod horizontal;
 mod load;
 mod meter;
@@ -20,7 +21,7 @@ type Figures = Vec<(String, f64)>;
 
 fn main() {
     let (workloads, namespaces, minutes) = (setting("VPAS", 1000), setting("NAMESPACES", 100), setting("MINUTES", 3));
-    let parts = setting("PARTS", "vertical,horizontal".to_owned());
+    let parts = setting("PARTS", "vertical,horizontal,growth".to_owned());
     eprintln!("Creating {workloads} workloads and {} pods in {namespaces} namespaces", workloads * REPLICAS);
     let load = Load::create(workloads, namespaces);
 
@@ -38,6 +39,13 @@ fn main() {
         let [podfit, built_in] = horizontal::measure(&load, minutes);
         ours.extend(podfit);
         theirs.extend(built_in);
+    }
+    if parts.contains("growth") {
+        let templates = growth::Templates::capture(&load);
+        for workloads in [1_500, 15_000] {
+            eprintln!("Measuring podfit at {} pods, on a synthetic API server", workloads * REPLICAS);
+            ours.extend(growth::measure(&load, &templates, workloads, minutes));
+        }
     }
 
     println!("| | podfit | upstream | ratio |\n| --- | --- | --- | --- |");

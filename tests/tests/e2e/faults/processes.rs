@@ -148,6 +148,7 @@ fn tls(stream: TcpStream, ca_bundle: &str) -> impl Read + Write + use<> {
     roots.add_parsable_certificates(
         CertificateDer::pem_slice_iter(&BASE64_STANDARD.decode(ca_bundle).unwrap()).flatten(),
     );
+    #[expect(deprecated, reason = "the workspace has only one crypto provider")]
     let config = rustls::ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
     let connection = rustls::ClientConnection::new(config.into(), "127.0.0.1".try_into().unwrap()).unwrap();
     rustls::StreamOwned::new(connection, stream)

@@ -1,0 +1,144 @@
+//! podfit at Kubernetes' size limit, against a synthetic API server.
+//!
+//! The server copies one workload's objects, taken from the real cluster, under as many names as it is told. Its
+//! watches never report anything, and it forgets what is written to it.
+
+use std::collections::HashMap;
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::thread::sleep;
+use std::time::Instant;
+
+use axum::body::Body;
+use axum::extract::{Query, State};
+use axum::http::{Method, StatusCode, Uri};
+use axum::response::{IntoResponse, Response};
+use jiff::Timestamp;
+use testbed::*;
+
+use crate::Figures;
+use crate::load::Load;
+use crate::meter::{peak_memory, watch};
+
+const WORKLOADS_IN_A_NAMESPACE: usize = 10;
+/// The key of the pod metrics, whose plural is `pods` too.
+const USAGE: &str = "PodMetrics";
+
+/// The objects of the workload `service-0` in `team-0`, as JSON text by plural.
+pub struct Templates(HashMap<&'static str, Vec<String>>);
+
+struct Server {
+    templates: Arc<Templates>,
+    workloads: usize,
+}
+
+impl Templates {
+    /// Takes them from a cluster in steady state.
+    pub fn capture(load: &Load) -> Arc<Self> {
+        load.reset_autoscalers();
+        let (ns, name) = load.each().next().expect("a workload");
+        let _recommender = ns.start("recommender", &[]);
+        wait("a recommendation", || ns.get("vpa", &name).is("RecommendationProvided"));
+        let plurals =
+            ["pods", "replicasets", "deployments", "verticalpodautoscalers", "verticalpodautoscalercheckpoints", USAGE];
+        let texts = |plural| {
+            let own = |object: &&Value| format!("{}-", object.name()).starts_with(&format!("{name}-"));
+            ns.list(plural).iter().filter(own).map(Value::to_string).collect()
+        };
+        Arc::new(Self(plurals.map(|plural| (plural, texts(plural))).into()))
+    }
+}
+
+pub fn measure(load: &Load, templates: &Arc<Templates>, workloads: usize, minutes: u32) -> Figures {
+    let router =
+        axum::Router::new().fallback(answer).with_state(Arc::new(Server { templates: templates.clone(), workloads }));
+    let port = load.cluster.serve_tls(Ipv4Addr::LOCALHOST, router);
+    let kubeconfig = format!("--kubeconfig={}", load.cluster.kubeconfig_for_server(port).display());
+    let identity = load.cluster.authority().issue("webhook", &["127.0.0.1"]);
+    let tls = [("tls-cert-file", &identity.certificate), ("tls-private-key", &identity.key)]
+        .map(|(flag, file)| format!("--{flag}={}", file.display()));
+
+    let mut figures = Figures::new();
+    let components: [(&str, &[&str]); 3] = [
+        ("recommender", &["--recommender-interval=1m"]),
+        ("updater", &["--updater-interval=1m", "--use-admission-controller-status=false"]),
+        ("webhook", &["--register-webhook=false", &tls[0], &tls[1]]),
+    ];
+    let mut record = |name: &str, what: &str, value| figures.push((format!("{workloads} VPAs: {name}: {what}"), value));
+    let running = components.map(|(name, flags)| {
+        let start = Instant::now();
+        let component = load.cluster.start_component(name, &[&[kubeconfig.as_str()], flags].concat());
+        record(name, "seconds until ready", start.elapsed().as_secs_f64());
+        component
+    });
+    sleep(seconds(30));
+    let window = watch(&load.cluster, &running.each_ref().map(|component| &**component), minutes);
+    for (((name, _), component), cpu) in components.iter().zip(&running).zip(window.cpu) {
+        record(name, "CPU-seconds a minute", cpu);
+        record(name, "peak memory, MiB", peak_memory(component));
+        let passes =
+            |part| component.metric(&format!("vpa_{name}_execution_latency_seconds_{part}"), &[("step", "total")]);
+        if passes("count") > 0.0 {
+            record(name, "seconds a pass", passes("sum") / passes("count"));
+        }
+    }
+    figures
+}
+
+async fn answer(
+    State(server): State<Arc<Server>>,
+    method: Method,
+    uri: Uri,
+    Query(query): Query<HashMap<String, String>>,
+) -> Response {
+    if query.contains_key("watch") {
+        return Body::from_stream(futures::stream::pending::<std::io::Result<String>>()).into_response();
+    }
+    let segments: Vec<_> = uri.path().split('/').skip(if uri.path().starts_with("/apis") { 4 } else { 3 }).collect();
+    let (namespace, plural, name) = match segments[..] {
+        ["namespaces", namespace, plural, ref rest @ ..] => (Some(number(namespace)), plural, rest.first()),
+        [plural] => (None, plural, None),
+        _ => return StatusCode::NOT_FOUND.into_response(),
+    };
+    let plural = if uri.path().contains("/metrics.k8s.io/") { USAGE } else { plural };
+    let Some(templates) = server.templates.0.get(plural) else {
+        let is_list = method == Method::GET && name.is_none();
+        return if is_list { page(&[], None) } else { "{}".into() }.into_response();
+    };
+    if name.is_some() || method != Method::GET {
+        return copy(&templates[0], name.map_or(0, |name| number(name))).into_response();
+    }
+
+    let workloads = namespace
+        .map_or(0..server.workloads, |index| index * WORKLOADS_IN_A_NAMESPACE..(index + 1) * WORKLOADS_IN_A_NAMESPACE);
+    let parameter = |key| query.get(key).and_then(|text| text.parse::<usize>().ok());
+    let first = parameter("continue").unwrap_or(workloads.start);
+    let end =
+        parameter("limit").map_or(workloads.end, |limit| workloads.end.min(first + limit.div_ceil(templates.len())));
+    let templates: Vec<_> =
+        templates.iter().map(|text| if plural == USAGE { redate(text) } else { text.clone() }).collect();
+    let items: Vec<_> = (first..end).flat_map(|workload| templates.iter().map(move |it| copy(it, workload))).collect();
+    page(&items, (end < workloads.end).then_some(end)).into_response()
+}
+
+/// The 7 in `team-7` or `service-7-app`.
+fn number(name: &str) -> usize {
+    name.split('-').nth(1).and_then(|digits| digits.parse().ok()).unwrap_or(0)
+}
+
+fn copy(template: &str, workload: usize) -> String {
+    template
+        .replace("service-0", &format!("service-{workload}"))
+        .replace("team-0", &format!("team-{}", workload / WORKLOADS_IN_A_NAMESPACE))
+        .replace(r#""uid":""#, &format!(r#""uid":"{workload}-"#))
+}
+
+fn redate(sample: &str) -> String {
+    let sample = serde_json::from_str(sample).expect("JSON that was written here");
+    merge(sample, json!({"timestamp": format!("{:.0}", Timestamp::now())})).to_string()
+}
+
+fn page(items: &[String], next: Option<usize>) -> String {
+    let metadata = json!({"resourceVersion": "1", "continue": next.map(|next| next.to_string())});
+    format!(r#"{{"metadata":{metadata},"items":[{}]}}"#, items.join(","))
+}
