@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use crate::vpa::ResourceList;
 use crate::{Amount, ByResource, Resource, Windows, duration};
 
 pub const PREFIX: &str = "podfit.io/";
@@ -21,13 +22,15 @@ pub const IN_PLACE_UPDATED: &str = "vpaInPlaceUpdated";
 pub const BOOST_PREFIX: &str = "vpaCpuStartupBoost/";
 /// On a VPA: what the updater must remember across a restart.
 pub const UPDATER_STATE: &str = "podfit.io/updater-state";
+/// On a VPA under the adaptive model: see [`Baselines`].
+pub const BASELINES: &str = "podfit.io/histogram-targets";
 /// A namespace label: when `true`, pods that no VPA covers are refused.
 pub const REQUIRE_VPA: &str = "podfit.io/require-vpa";
 /// A pod label that keeps the pod away from the webhook.
 pub const SKIP_WEBHOOK: &str = "podfit.io/skip-webhook";
 
 /// The annotations that podfit itself writes on a VPA.
-const WRITTEN_ON_VPAS: &[&str] = &[UPDATER_STATE];
+const WRITTEN_ON_VPAS: &[&str] = &[BASELINES, UPDATER_STATE];
 
 /// The settings in a VPA's `podfit.io/` annotations. What is unset follows the flags.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -86,6 +89,33 @@ impl<T> PerContainer<T> {
             .map(|(name, value)| Ok((name.trim().to_owned(), parse(value.trim())?)))
             .collect::<Result<_, _>>()
             .map(Self)
+    }
+}
+
+/// The histogram model's targets, for the resources whose figures in the status are the adaptive model's. Limits and
+/// evictions go by these, so that following load never throttles a burst or costs a pod.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Baselines(BTreeMap<String, ResourceList>);
+
+impl Baselines {
+    /// Reads a VPA's annotations. One that cannot be read counts as absent.
+    pub fn read(annotations: &BTreeMap<String, String>) -> Self {
+        Self(annotations.get(BASELINES).and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default())
+    }
+
+    /// The annotation's value, unless there is nothing to record.
+    pub fn annotation(&self) -> Option<String> {
+        serde_json::to_string(&self.0).ok().filter(|_| !self.0.is_empty())
+    }
+
+    pub fn get(&self, container: &str, resource: Resource) -> Option<Amount> {
+        self.0.get(container)?.get(resource)
+    }
+
+    pub fn set(&mut self, container: &str, resource: Resource, target: Amount) {
+        let mut targets = ByResource::from_fn(|resource| self.get(container, resource));
+        targets[resource] = Some(target);
+        self.0.insert(container.into(), targets.into());
     }
 }
 

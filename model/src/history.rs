@@ -14,7 +14,7 @@ use crate::{Histogram, Kill, OomFloor, Settings, UnixTime, buckets};
 const CPU_WEIGHT: f64 = 0.1;
 
 /// Tells one pod from another in eight bytes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct PodKey([u8; 8]);
 
 impl PodKey {
@@ -22,6 +22,11 @@ impl PodKey {
     pub fn of(name: &str) -> Self {
         let step = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3);
         Self(name.bytes().fold(0xcbf2_9ce4_8422_2325, step).to_be_bytes())
+    }
+
+    /// The hash itself.
+    pub fn number(self) -> u64 {
+        u64::from_be_bytes(self.0)
     }
 }
 

@@ -24,6 +24,12 @@ pub mod condition {
     pub const OVERLAPPING: &str = "Overlapping";
     /// Recommender: an OOM kill holds memory up.
     pub const OUT_OF_MEMORY: &str = "OutOfMemory";
+    /// Recommender: earlier usage cannot be read from Prometheus.
+    pub const HISTORY_PENDING: &str = "HistoryPending";
+    /// Recommender: a horizontal autoscaler depends on a request, which is therefore set from total demand.
+    pub const SCALED_HORIZONTALLY: &str = "ScaledHorizontally";
+    /// Recommender: whether the adaptive model, which was asked for, applies.
+    pub const ADAPTIVE: &str = "Adaptive";
     /// Updater: pods get other figures than the target.
     pub const CAPPED: &str = "Capped";
     /// Updater: a change is due and is not being made.

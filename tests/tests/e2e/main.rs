@@ -4,4 +4,5 @@
 mod chart;
 mod faults;
 mod real_node;
+mod recommender;
 mod simulation;

@@ -1,0 +1,271 @@
+//! VerticalPodAutoscalerCheckpoints: loading them, writing the ones that are due, and deleting orphans.
+//!
+//! Nothing is counted or written for a VPA until its checkpoints have been listed, so history that has not been loaded
+//! is never overwritten.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use futures::{StreamExt, stream};
+use kube::api::{DeleteParams, ObjectMeta, Patch, PatchParams, PostParams};
+use kube::{Api, Client, ResourceExt};
+use podfit_api::checkpoint::{Checkpoint, CheckpointSpec};
+use podfit_api::vpa::Vpa;
+use podfit_cluster::watch::{Raw, Source};
+use podfit_cluster::{cause, is_object_name, status_code};
+use podfit_model::{PodKey, checkpoint};
+use serde::Deserialize;
+use serde_json::json;
+
+use super::{Recommender, now};
+use crate::record::{Checkpointed, Key, Past, Record, Urgency};
+
+/// The last round must fit in a pod's default grace period of 30 seconds.
+const SHUTDOWN_LIMIT: Duration = Duration::from_secs(20);
+
+impl Recommender {
+    /// Makes sure that these VPAs' records have what their checkpoints have. If the list fails, they stay unloaded.
+    pub(super) async fn load(&self, keys: &[Key], client: &Client) {
+        let is_unloaded = |key: &&Key| self.records.borrow().get(key).is_none_or(|record| !record.loaded);
+        let mut wanted: BTreeMap<_, _> = keys
+            .iter()
+            .filter(is_unloaded)
+            .filter_map(|key| Some((key.clone(), (self.vpa(key)?, Record::default()))))
+            .collect();
+        let (Some((first, _)), Some((last, _))) = (wanted.first_key_value(), wanted.last_key_value()) else { return };
+        let namespace = (first.namespace == last.namespace).then(|| first.namespace.clone());
+
+        let flags = self.flags.model.settings();
+        let listed = source(namespace.as_deref())
+            .list(client, |raw| {
+                let Some((key, container)) = subject_of(raw) else { return };
+                let Some((vpa, record)) = wanted.get_mut(&key) else { return };
+                let restored = raw.parse::<Checkpoint>().map_err(anyhow::Error::from).and_then(|saved| {
+                    let status = saved.status.clone().unwrap_or_default();
+                    let written = status.last_update_time.as_ref().map_or(0, |time| time.0.as_second());
+                    Ok((checkpoint::restore(&status, saved.annotations(), &flags)?, written))
+                });
+                match restored {
+                    Ok((history, written)) => {
+                        let settings = self.flags.model.settings_for(vpa, &vpa.tuning(), &container);
+                        let checkpointed = Checkpointed::of(&history, written, &settings);
+                        record.adopt(&container, history, Some(checkpointed));
+                    }
+                    Err(cause) => tracing::warn!("{key}: the checkpoint {} cannot be used: {cause}", raw.name()),
+                }
+            })
+            .await;
+        if let Err(error) = listed {
+            let reason =
+                format!("cannot list verticalpodautoscalercheckpoints, which must be read first: {}", cause(&error));
+            if self.history_gate.shut(reason.clone()) {
+                tracing::error!("{reason}");
+            }
+            return;
+        }
+        self.history_gate.open();
+        for (key, (_, found)) in wanted {
+            let mut records = self.records.borrow_mut();
+            let record = records.entry(key).or_default();
+            if !std::mem::replace(&mut record.loaded, true) {
+                record.containers.iter_mut().for_each(|tracked| tracked.checkpointed = None);
+                found
+                    .containers
+                    .into_iter()
+                    .for_each(|found| record.adopt(&found.name, found.history, found.checkpointed));
+                record.past = self.missing_past(record).map_or(Past::Settled, |_| Past::Awaited);
+            }
+        }
+    }
+
+    pub(super) async fn keep_checkpoints(&self) {
+        let writes = async {
+            loop {
+                self.statuses_written.notified().await;
+                let began = Instant::now();
+                self.write_checkpoints(Urgency::Hourly, 1, began + self.flags.history.checkpoints_timeout).await;
+                self.metrics.took("MaintainCheckpoints", began);
+            }
+        };
+        let collection = async {
+            loop {
+                tokio::time::sleep(self.flags.history.checkpoints_gc_interval).await;
+                let began = Instant::now();
+                self.forget_deleted().await;
+                self.delete_orphans().await;
+                self.metrics.took("GarbageCollect", began);
+            }
+        };
+        tokio::join!(writes, collection);
+    }
+
+    /// Writes every checkpoint that lacks anything, for whoever comes next.
+    pub(super) async fn write_last_checkpoints(&self) {
+        let limit = self.flags.history.checkpoints_timeout.min(SHUTDOWN_LIMIT);
+        let round =
+            self.write_checkpoints(Urgency::Behind, self.flags.update_worker_count.into(), Instant::now() + limit);
+        if tokio::time::timeout(limit, round).await.is_err() {
+            tracing::warn!("there was no time to bring every checkpoint up to date");
+        }
+    }
+
+    /// Writes the checkpoints that are at least this urgent: the most urgent first, and among those the stalest.
+    async fn write_checkpoints(&self, least: Urgency, at_once: usize, deadline: Instant) {
+        if !self.may_write() {
+            return;
+        }
+        let mut due = Vec::new();
+        for key in self.served() {
+            let (Some(vpa), records) = (self.vpa(&key), self.records.borrow()) else { continue };
+            let tuning = vpa.tuning();
+            for tracked in records.get(&key).iter().filter(|record| record.loaded).flat_map(|record| &record.containers)
+            {
+                let settings = self.flags.model.settings_for(&vpa, &tuning, &tracked.name);
+                if let Some(urgency) =
+                    tracked.checkpoint_urgency(&key, now(), &settings).filter(|urgency| *urgency <= least)
+                {
+                    due.push((
+                        urgency,
+                        tracked.checkpointed.map(|saved| saved.written),
+                        key.clone(),
+                        tracked.name.clone(),
+                    ));
+                }
+            }
+        }
+        due.sort_unstable();
+        let in_time = stream::iter(due).take_while(|_| std::future::ready(Instant::now() < deadline));
+        in_time
+            .for_each_concurrent(at_once, async |(_, _, key, container)| {
+                self.write_checkpoint(&key, &container, least).await
+            })
+            .await;
+    }
+
+    /// Writes one checkpoint, if it is still at least this urgent.
+    pub(super) async fn write_checkpoint(&self, key: &Key, container: &str, least: Urgency) {
+        let prepared = self.visit(key, |subject, record| {
+            let tracked = record.containers.iter().find(|tracked| *tracked.name == *container)?;
+            let settings = subject.flags.settings_for(subject.vpa, &subject.tuning, container);
+            tracked.checkpoint_urgency(key, now(), &settings).filter(|urgency| *urgency <= least)?;
+            let annotations = checkpoint::annotations(&tracked.history, &subject.settings(container, record));
+            let object = Checkpoint {
+                metadata: ObjectMeta { annotations: Some(annotations), ..ObjectMeta::default() },
+                spec: CheckpointSpec { vpa_object_name: key.name.to_string(), container_name: container.into() },
+                status: Some(checkpoint::status(&tracked.history, now(), &subject.flags.settings())),
+            };
+            Some((object, tracked.checkpointed.is_some(), Checkpointed::of(&tracked.history, now(), &settings)))
+        });
+        let Some((object, exists, checkpointed)) = prepared.flatten().filter(|_| self.may_write()) else { return };
+        let outcome = put(&Api::namespaced(self.runtime.client.clone(), &key.namespace), object, exists).await;
+        self.metrics.wrote("checkpoint", outcome.is_ok());
+        match outcome {
+            Ok(()) => drop(self.visit(key, |_, record| record.entry(container).checkpointed = Some(checkpointed))),
+            Err(error) => tracing::warn!("{key}: cannot write the checkpoint of {container}: {}", cause(&error)),
+        }
+    }
+
+    fn exists(&self, key: &Key) -> bool {
+        let world = self.cache.read();
+        let space = world.space(&key.namespace);
+        space.vpa(&key.name).is_some() || space.unreadable_vpas().any(|(meta, _)| meta.name == key.name)
+    }
+
+    /// Drops the records of VPAs that are gone. Until now, one that was deleted and applied again kept its history.
+    async fn forget_deleted(&self) {
+        let gone: Vec<_> =
+            self.records.borrow_mut().extract_if(.., |key, _| !self.exists(key)).map(|(key, _)| (key, None)).collect();
+        if let Some(store) = self.store.as_ref().filter(|_| !gone.is_empty()) {
+            self.write_to_store(store.clone().lock_owned().await, gone).await;
+        }
+    }
+
+    /// Deletes the checkpoints whose VPA is gone, whichever recommender wrote them, and ours whose container is gone.
+    async fn delete_orphans(&self) {
+        let (client, mut orphans) = (&self.runtime.client, Vec::new());
+        let listed = source(self.flags.scope.only())
+            .list(client, |raw| {
+                let Some((key, container)) = subject_of(raw).filter(|_| self.flags.scope.contains(raw.namespace()))
+                else {
+                    return;
+                };
+                let expired = || {
+                    let forgotten = |subject: &crate::subject::Subject, record: &mut Record| {
+                        record.get(&container).is_none()
+                            && !subject.pods.is_empty()
+                            && !subject.containers(record).contains(&&*container)
+                    };
+                    self.visit(&key, forgotten) == Some(true)
+                };
+                let vpa_is_gone = !self.exists(&key);
+                if vpa_is_gone || expired() {
+                    orphans.push((raw.name().to_owned(), key, vpa_is_gone));
+                }
+            })
+            .await;
+        if let Err(error) = listed {
+            return tracing::warn!("cannot list checkpoints, so no orphan is deleted: {}", cause(&error));
+        }
+        for (name, key, vpa_is_gone) in orphans.into_iter().take_while(|_| self.may_write()) {
+            let deletion = async {
+                // The cache may be behind, and history cannot be brought back.
+                let vpas = Api::<Vpa>::namespaced(client.clone(), &key.namespace);
+                if vpa_is_gone && is_object_name(&key.name) && vpas.get_metadata_opt(&key.name).await?.is_some() {
+                    return Ok(());
+                }
+                Api::<Checkpoint>::namespaced(client.clone(), &key.namespace)
+                    .delete(&name, &DeleteParams::default())
+                    .await?;
+                tracing::info!("deleted the orphaned checkpoint {}/{name}", key.namespace);
+                Ok(())
+            };
+            if let Some(error) = deletion.await.err().filter(|error| status_code(error) != Some(404)) {
+                tracing::warn!("cannot delete the checkpoint {}/{name}: {}", key.namespace, cause(&error));
+            }
+        }
+    }
+}
+
+/// A cluster without the checkpoints' CRD has none.
+fn source(namespace: Option<&str>) -> Source {
+    Source { optional: true, ..Source::of::<Checkpoint>(namespace) }
+}
+
+/// The VPA and container that a checkpoint is for. Its name does not tell: `a-b` and `c` give the same as `a` and `b-c`.
+fn subject_of(raw: &Raw) -> Option<(Key, String)> {
+    #[derive(Deserialize)]
+    struct Head {
+        spec: CheckpointSpec,
+    }
+    let spec = raw.parse::<Head>().ok()?.spec;
+    Some((Key::new(raw.namespace(), &spec.vpa_object_name), spec.container_name))
+}
+
+/// Creates or replaces a checkpoint under upstream's name for it, or under one with a hash if that name is another's or
+/// too long.
+async fn put(api: &Api<Checkpoint>, mut object: Checkpoint, exists: bool) -> kube::Result<()> {
+    let CheckpointSpec { vpa_object_name: vpa, container_name: container } = object.spec.clone();
+    let patch = json!([
+        { "op": "test", "path": "/spec/vpaObjectName", "value": vpa },
+        { "op": "add", "path": "/metadata/annotations", "value": object.metadata.annotations },
+        { "op": "add", "path": "/status", "value": object.status },
+    ]);
+    let patch = Patch::<()>::Json(serde_json::from_value(patch).map_err(kube::Error::SerdeError)?);
+    let mut put_as = async |name: String| {
+        object.metadata.name = Some(name.clone());
+        let create = async || api.create(&PostParams::default(), &object).await.map(drop);
+        let replace = async || api.patch_metadata(&name, &PatchParams::default(), &patch).await.map(drop);
+        match if exists { replace().await } else { create().await } {
+            Err(error) if exists && status_code(&error) == Some(404) => create().await,
+            Err(error) if !exists && status_code(&error) == Some(409) => replace().await,
+            outcome => outcome,
+        }
+    };
+    match put_as(format!("{vpa}-{container}")).await {
+        Err(error) if status_code(&error) == Some(422) => {
+            let stem: String = vpa.chars().take(160).collect();
+            put_as(format!("{}-{container}-{:x}", stem.trim_end_matches('.'), PodKey::of(&vpa).number())).await
+        }
+        outcome => outcome,
+    }
+}

@@ -1,0 +1,61 @@
+//! The answer to an OOM kill, which waits neither for a pass nor for the rate limit.
+
+use std::collections::BTreeSet;
+
+use futures::{StreamExt, stream};
+use podfit_api::Resource;
+use podfit_api::slim::Pod;
+use podfit_model::{Cause, Kill};
+
+use super::signals::Casualty;
+use super::{Recommender, now};
+use crate::record::{Key, Urgency};
+use crate::subject::Subject;
+
+/// How many VPAs are answered at once, when a node takes many down together.
+const AT_ONCE: usize = 32;
+
+impl Recommender {
+    pub(super) async fn answer_kills(&self) {
+        let batches = stream::repeat(()).then(|()| self.signals.kills()).flat_map(stream::iter);
+        batches.for_each_concurrent(AT_ONCE, |(key, casualties)| self.answer(key, casualties)).await;
+    }
+
+    async fn answer(&self, key: Key, casualties: Vec<Casualty>) {
+        self.load(std::slice::from_ref(&key), &self.runtime.urgent).await;
+        let counted = self.visit(&key, |subject, record| {
+            let mut counted = BTreeSet::new();
+            for Casualty { pod, evicted } in &casualties {
+                for (container, kill) in
+                    subject.kills_in(pod).chain(evicted.iter().map(|(name, kill)| (&**name, *kill)))
+                {
+                    if record.add_kill(subject, &pod.meta.name, container, kill, now()) {
+                        self.announce(subject, pod, container, kill);
+                        counted.insert(container.to_owned());
+                    }
+                }
+            }
+            counted
+        });
+        let Some(containers) = counted.filter(|containers| !containers.is_empty()) else { return };
+        self.publish(&key, &self.runtime.urgent).await;
+        self.save().await;
+        for container in containers {
+            self.write_checkpoint(&key, &container, Urgency::MemoryRose).await;
+        }
+    }
+
+    /// Tells the log, the metrics and `kubectl describe vpa` of a kill that has just been counted.
+    pub(super) fn announce(&self, subject: &Subject, pod: &Pod, container: &str, kill: Kill) {
+        let how = match kill.cause {
+            Cause::Limit { limit, .. } | Cause::FixedLimit { limit } => {
+                format!("at its memory limit of {}", Resource::Memory.readable(Resource::Memory.amount(limit)))
+            }
+            Cause::Node { .. } => "when its node ran out of memory".into(),
+        };
+        let message = format!("Container {container} of pod {} was killed {how}", pod.meta.name);
+        tracing::info!("{}: {message}", Key::of(subject.vpa));
+        self.events.warning(subject.vpa, "OOMKilled", message);
+        self.metrics.killed(subject.vpa, container, kill);
+    }
+}

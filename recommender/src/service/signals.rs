@@ -1,0 +1,149 @@
+//! What the watches tell the loops, between passes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use jiff::Timestamp;
+use podfit_api::slim::Pod;
+use podfit_api::{Amount, Resource};
+use podfit_cluster::flags::Scope;
+use podfit_cluster::watch::{Event, Source};
+use podfit_cluster::{Cache, Change, Runtime, World};
+use podfit_model::{Cause, Kill};
+use serde::Deserialize;
+use tokio::sync::Notify;
+
+use crate::record::Key;
+
+/// A pod that lost a container to memory. It is kept here, since it may be gone from the cache by the time it is read.
+pub struct Casualty {
+    pub pod: Arc<Pod>,
+    /// The containers that the kubelet blamed for evicting it. Other kills show in the pod's status.
+    pub evicted: Vec<(String, Kill)>,
+}
+
+#[derive(Default)]
+pub struct Signals {
+    /// `None` on a standby, which keeps nothing.
+    pending: Mutex<Option<Pending>>,
+    edited: Notify,
+    killed: Notify,
+}
+
+#[derive(Default)]
+struct Pending {
+    edits: BTreeSet<Key>,
+    kills: BTreeMap<Key, Vec<Casualty>>,
+}
+
+impl Signals {
+    pub fn listen(&self, on: bool) {
+        *self.pending() = on.then(Pending::default);
+    }
+
+    /// Waits for VPAs that are new, or whose settings have changed.
+    pub async fn edits(&self) -> Vec<Key> {
+        self.edited.notified().await;
+        self.pending().iter_mut().flat_map(|pending| std::mem::take(&mut pending.edits)).collect()
+    }
+
+    /// Waits for kills, by VPA.
+    pub async fn kills(&self) -> Vec<(Key, Vec<Casualty>)> {
+        self.killed.notified().await;
+        self.pending().iter_mut().flat_map(|pending| std::mem::take(&mut pending.kills)).collect()
+    }
+
+    /// For [`Cache::start`].
+    pub fn observer(self: Arc<Self>) -> impl Fn(&World, &Change) + Send + Sync {
+        move |world, change| match change {
+            Change::Pod { old, new: Some(pod) } => {
+                let killed_at = |pod: &Pod, name: &str| Some(pod.container(name)?.oom_kill.as_ref()?.at);
+                let is_news = |name| killed_at(pod, name) > old.as_ref().and_then(|old| killed_at(old, name));
+                if pod.lasting().any(|container| container.oom_kill.is_some() && is_news(&container.name)) {
+                    self.report(world, pod, &[]);
+                }
+            }
+            Change::Vpa { old, new: Some(vpa) } => {
+                let is_edit = old.as_ref().is_none_or(|old| {
+                    (&old.metadata.uid, &old.spec) != (&vpa.metadata.uid, &vpa.spec) || old.tuning() != vpa.tuning()
+                });
+                if let Some(pending) = self.pending().as_mut().filter(|_| is_edit) {
+                    pending.edits.insert(Key::of(vpa));
+                    self.edited.notify_one();
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Watches for pods that a kubelet evicted because their node was short of memory.
+    pub fn watch_evictions(self: Arc<Self>, runtime: &Runtime, scope: &Scope, cache: Cache) {
+        let source =
+            Source { fields: Some("reason=Evicted".into()), ..Source::new(("Event", "v1", "events"), scope.only()) };
+        source.watch(runtime, move |event| {
+            let Event::Apply(raw) = event else { return };
+            let Ok(eviction) = raw.parse::<Eviction>() else { return };
+            let world = cache.read();
+            let pod = world.space(raw.namespace()).pod(&eviction.involved_object.name);
+            if let Some(pod) = pod.filter(|pod| pod.meta.created <= eviction.metadata.creation_timestamp) {
+                self.report(&world, pod, &eviction.kills(pod));
+            }
+        });
+    }
+
+    fn report(&self, world: &World, pod: &Arc<Pod>, evicted: &[(String, Kill)]) {
+        let mut pending = self.pending();
+        let Some(pending) = pending.as_mut() else { return };
+        for vpa in world.space(&pod.meta.namespace).vpas_for(pod) {
+            pending
+                .kills
+                .entry(Key::of(vpa))
+                .or_default()
+                .push(Casualty { pod: pod.clone(), evicted: evicted.to_vec() });
+            self.killed.notify_one();
+        }
+    }
+
+    fn pending(&self) -> MutexGuard<'_, Option<Pending>> {
+        self.pending.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// The kubelet's event for a pod that it evicted.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Eviction {
+    metadata: EvictionMeta,
+    involved_object: podfit_api::slim::Owner,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct EvictionMeta {
+    creation_timestamp: Timestamp,
+    annotations: Blame,
+}
+
+/// Lists separated by commas, with an entry for each container that used more than it requested.
+#[derive(Deserialize)]
+struct Blame {
+    offending_containers: String,
+    offending_containers_usage: String,
+    /// The kubelet writes this once, for all of them.
+    starved_resource: String,
+}
+
+impl Eviction {
+    fn kills(&self, pod: &Pod) -> Vec<(String, Kill)> {
+        let EvictionMeta { creation_timestamp, annotations: blame } = &self.metadata;
+        let entries = blame.offending_containers.split(',').zip(blame.offending_containers_usage.split(','));
+        let for_memory =
+            entries.zip(blame.starved_resource.split(',').cycle()).filter(|(_, starved)| *starved == "memory");
+        let kill = |((name, usage), _): ((&str, &str), _)| {
+            let request = Resource::Memory.whole(pod.container(name)?.current().request(Resource::Memory));
+            let cause = Cause::Node { usage: Resource::Memory.whole(usage.parse::<Amount>().ok()?) };
+            Some((name.into(), Kill { at: creation_timestamp.as_second(), request, cause }))
+        };
+        for_memory.filter_map(kill).collect()
+    }
+}

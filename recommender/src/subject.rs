@@ -1,0 +1,98 @@
+//! A VPA as the cluster shows it.
+
+use podfit_api::Resource;
+use podfit_api::annotations::Tuning;
+use podfit_api::slim::{Container, Owner, Pod, Scaler, Workload};
+use podfit_api::vpa::Vpa;
+use podfit_cluster::World;
+use podfit_model::{Cause, Kill, Settings};
+
+use crate::flags::ModelFlags;
+use crate::record::Record;
+
+/// A VPA with what the cluster says about its target, at one moment.
+pub struct Subject<'a> {
+    pub vpa: &'a Vpa,
+    pub tuning: Tuning,
+    /// The target's pods in every phase.
+    pub pods: Vec<&'a Pod>,
+    /// The target, unless it is a bare pod or cannot be read.
+    pub workload: Option<&'a Workload>,
+    /// Why the target cannot be read.
+    pub fault: Option<String>,
+    /// An older VPA that wins some of those pods.
+    pub rival: Option<&'a str>,
+    /// The horizontal autoscaler that scales the target by utilisation.
+    pub scaler: Option<&'a Scaler>,
+    pub nodes: u32,
+    pub flags: &'a ModelFlags,
+}
+
+impl<'a> Subject<'a> {
+    pub fn new(world: &'a World, vpa: &'a Vpa, flags: &'a ModelFlags) -> Self {
+        let (space, target) = (world.space(vpa.ns()), Owner::from(&vpa.spec.target_ref));
+        let pods: Vec<_> = space.pods_of(&target).into_iter().map(|pod| &**pod).collect();
+        let winners = pods.iter().filter_map(|pod| space.vpa_for(pod)).map(|winner| winner.name());
+        Self {
+            vpa,
+            tuning: vpa.tuning(),
+            workload: space.workload(&target),
+            fault: space.target_fault(vpa),
+            rival: winners.filter(|winner| *winner != vpa.name()).min(),
+            scaler: space.scalers_of(&target).find(|scaler| !scaler.utilization.is_empty()),
+            nodes: world.nodes().len().try_into().unwrap_or(u32::MAX),
+            pods,
+            flags,
+        }
+    }
+
+    /// The OOM kills that a pod's status shows, by container.
+    pub fn kills_in<'p>(&self, pod: &'p Pod) -> impl Iterator<Item = (&'p str, Kill)> {
+        pod.lasting().filter_map(|container| Some((&*container.name, kill_of(container, self.vpa)?)))
+    }
+
+    /// The settings for one container. Its share of the pod minimum depends on how many others are sized.
+    pub fn settings(&self, container: &str, record: &Record) -> Settings {
+        let sized = self.containers(record).into_iter().filter(|name| !self.vpa.policy(name).is_off()).count();
+        Settings { containers: sized, ..self.flags.settings_for(self.vpa, &self.tuning, container) }
+    }
+
+    /// The names of the workload's containers, in order. While it has no pods, those that were last published stay.
+    pub fn containers<'s>(&'s self, record: &'s Record) -> Vec<&'s str> {
+        let mut names: Vec<&str> = Vec::new();
+        let mut add = |name| {
+            if let Err(index) = names.binary_search(&name) {
+                names.insert(index, name);
+            }
+        };
+        self.pods.iter().flat_map(|pod| pod.lasting()).for_each(|container| add(&*container.name));
+        if self.pods.is_empty() {
+            let template = self.workload.iter().flat_map(|workload| &workload.template);
+            template.for_each(|(name, _)| add(&**name));
+            self.vpa.recommendations().iter().for_each(|entry| add(&entry.container_name));
+        }
+        if names.is_empty() {
+            names.extend(record.containers.iter().map(|tracked| &*tracked.name));
+        }
+        names
+    }
+
+    /// Every pod's container of this name.
+    pub fn instances<'s>(&'s self, name: &'s str) -> impl Iterator<Item = &'s Container> {
+        self.pods.iter().filter(|pod| pod.is_live()).filter_map(move |pod| pod.container(name))
+    }
+}
+
+fn kill_of(container: &Container, vpa: &Vpa) -> Option<Kill> {
+    let killed = container.oom_kill.as_deref()?;
+    let bytes = |amount| Resource::Memory.whole(amount);
+    let pair = |resources: &podfit_api::Resources| {
+        Some((bytes(resources.request(Resource::Memory)), bytes(resources.limit(Resource::Memory)?)))
+    };
+    let cause = match pair(&killed.resources) {
+        None => Cause::Node { usage: 0 },
+        Some((_, limit)) if vpa.policy(&container.name).requests_only() => Cause::FixedLimit { limit },
+        Some(then) => Cause::Limit { limit: then.1, ratio: pair(container.original()).unwrap_or(then) },
+    };
+    Some(Kill { at: killed.at.as_second(), request: bytes(killed.resources.request(Resource::Memory)), cause })
+}
