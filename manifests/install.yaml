@@ -53,6 +53,13 @@ metadata:
     app.kubernetes.io/component: webhook
     app.kubernetes.io/version: "0.1.0"
 ---
+# The webhook fills this. With the right to create Secrets, it could get a token for any account in the namespace.
+apiVersion: v1
+kind: Secret
+metadata:
+  name: podfit-webhook-certs
+  namespace: podfit
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -268,11 +275,8 @@ rules:
     verbs: [get, patch, update]
   - apiGroups: [""]
     resources: [secrets]
-    verbs: [create]
-  - apiGroups: [""]
-    resources: [secrets]
     resourceNames: [podfit-webhook-certs]
-    verbs: [get, patch, update]
+    verbs: [get, update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -365,7 +369,8 @@ spec:
           args:
             - --address=:8942
             - "--leader-elect"
-            - "--data-dir=/data/history"
+            - "--leader-elect-resource-namespace=podfit"
+            - "--data-dir=/data"
           env:
             - {name: NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
           ports:
@@ -442,6 +447,7 @@ spec:
           args:
             - --address=:8943
             - "--leader-elect"
+            - "--leader-elect-resource-namespace=podfit"
           env:
             - {name: NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
           ports:

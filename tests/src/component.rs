@@ -74,6 +74,9 @@ impl Cluster {
 
 fn default_flags(component: &str) -> Vec<String> {
     let mut flags = vec![format!("--address=127.0.0.1:{}", free_port())];
+    if component != "webhook" {
+        flags.push("--leader-elect-resource-namespace=podfit".into());
+    }
     match component {
         "recommender" => {
             flags.extend(["--recommender-interval=1s".into(), format!("--data-dir={}", scratch_dir("data").display())]);

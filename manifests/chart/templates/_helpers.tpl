@@ -59,6 +59,11 @@ subjects:
   verbs: [get]
 {{- end }}
 
+{{/* The flags for electing a leader, as a YAML list. */}}
+{{- define "podfit.election" -}}
+[--leader-elect, --leader-elect-resource-namespace={{ .Release.Namespace }}]
+{{- end }}
+
 {{/* The rules for holding the Leases in a list of names. RBAC cannot limit `create` by name. */}}
 {{- define "podfit.rules.leases" -}}
 - apiGroups: [coordination.k8s.io]

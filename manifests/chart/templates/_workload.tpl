@@ -123,7 +123,7 @@ spec:
 {{- define "podfit.recommender.container" -}}
 {{ include "podfit.container" (dict
   "root" . "component" "recommender" "metricsPort" 8942
-  "args" (list "--leader-elect" "--data-dir=/data/history")
+  "args" (append (include "podfit.election" . | fromYamlArray) "--data-dir=/data")
   "volumeMounts" (list (dict "name" "data" "mountPath" "/data"))
   "sidecar" (eq .Values.layout "sidecar")) }}
 {{- end }}

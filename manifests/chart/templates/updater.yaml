@@ -1,5 +1,5 @@
 {{- if .Values.updater.enabled }}
 {{- $container := include "podfit.container" (dict
-  "root" . "component" "updater" "metricsPort" 8943 "args" (list "--leader-elect")) }}
+  "root" . "component" "updater" "metricsPort" 8943 "args" (include "podfit.election" . | fromYamlArray)) }}
 {{ include "podfit.deployment" (dict "root" . "component" "updater" "containers" (list $container)) }}
 {{- end }}

@@ -34,9 +34,13 @@ rules:
   {{- include "podfit.rules.leases" (list "vpa-admission-controller") | nindent 2 }}
   - apiGroups: [""]
     resources: [secrets]
-    verbs: [create]
-  - apiGroups: [""]
-    resources: [secrets]
     resourceNames: [podfit-webhook-certs]
-    verbs: [get, patch, update]
+    verbs: [get, update]
+---
+# The webhook fills this. With the right to create Secrets, it could get a token for any account in the namespace.
+apiVersion: v1
+kind: Secret
+metadata:
+  name: podfit-webhook-certs
+  namespace: {{ .Release.Namespace }}
 {{- end }}
