@@ -4,6 +4,8 @@
 //! redirect is followed only on the same scheme, host and port, which keeps credentials where they were meant to go.
 //! Errors show a URL without its user, password or query.
 
+mod guard;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,6 +21,9 @@ use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms, ring, verify_tls
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+
+pub use guard::Guard;
+use guard::Resolver;
 
 const MAX_REDIRECTS: usize = 5;
 
@@ -105,15 +110,28 @@ pub enum Error {
 
 /// A pool of connections with one TLS set-up. Clones share it.
 #[derive(Clone, Debug)]
-pub struct Client(hyper_util::client::legacy::Client<HttpsConnector<HttpConnector>, Empty<&'static [u8]>>);
+pub struct Client {
+    pool: hyper_util::client::legacy::Client<HttpsConnector<HttpConnector<Resolver>>, Empty<&'static [u8]>>,
+    guard: Guard,
+}
 
 impl Client {
     /// A client for `http` and `https` URLs.
     pub fn new(tls: &Tls) -> Result<Self, Error> {
-        let connector =
-            HttpsConnectorBuilder::new().with_tls_config(tls.config()?).https_or_http().enable_http1().build();
+        Self::guarded(tls, |_| Ok(()))
+    }
+
+    /// A client that connects only to addresses that `guard` allows.
+    pub fn guarded(tls: &Tls, guard: Guard) -> Result<Self, Error> {
+        let mut tcp = HttpConnector::new_with_resolver(Resolver(guard));
+        tcp.enforce_http(false);
+        let connector = HttpsConnectorBuilder::new()
+            .with_tls_config(tls.config()?)
+            .https_or_http()
+            .enable_http1()
+            .wrap_connector(tcp);
         let mut builder = hyper_util::client::legacy::Client::builder(TokioExecutor::new());
-        Ok(Self(builder.pool_timer(TokioTimer::new()).build(connector)))
+        Ok(Self { pool: builder.pool_timer(TokioTimer::new()).build(connector), guard })
     }
 
     /// Fetches `url`. A user and password in it are sent as basic authentication, unless `headers` authenticate.
@@ -132,10 +150,12 @@ impl Client {
 
         let origin = format!("{scheme}://{host}");
         let path = uri.query().map_or_else(|| uri.path().into(), |query| format!("{}?{query}", uri.path()));
+        let failed = |cause| Error::Exchange { url: format!("{origin}{}", uri.path()), cause };
+        guard::check_literal(self.guard, authority.host()).map_err(failed)?;
         tokio::time::timeout(limits.time, self.follow(&origin, path, &headers, limits.bytes))
             .await
             .unwrap_or_else(|_| Err(format!("no complete answer within {:?}", limits.time)))
-            .map_err(|cause| Error::Exchange { url: format!("{origin}{}", uri.path()), cause })
+            .map_err(failed)
     }
 
     async fn follow(
@@ -149,7 +169,7 @@ impl Client {
             let mut request =
                 Request::get(format!("{origin}{path}")).body(Empty::new()).map_err(|error| causes(&error))?;
             request.headers_mut().clone_from(&headers.0);
-            let (head, body) = self.0.request(request).await.map_err(|error| causes(&error))?.into_parts();
+            let (head, body) = self.pool.request(request).await.map_err(|error| causes(&error))?.into_parts();
 
             let location = head.headers.get(LOCATION).and_then(|location| location.to_str().ok());
             if let Some(location) = location.filter(|_| head.status.is_redirection()) {

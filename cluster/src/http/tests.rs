@@ -97,3 +97,13 @@ async fn tls_checks_the_server_and_presents_the_client() {
         assert_eq!(outcome.is_ok(), works, "{outcome:?}");
     }
 }
+
+#[tokio::test]
+async fn a_guard_sees_literal_and_resolved_addresses() {
+    let address = serve("").await;
+    let client = Client::guarded(&Tls::default(), |_| Err("off limits".into())).unwrap();
+    for host in [address.clone(), address.replace("127.0.0.1", "localhost")] {
+        let error = client.get(&format!("http://{host}/whoami"), &Headers::default(), LIMITS).await.unwrap_err();
+        assert!(error.to_string().contains("off limits"), "{error}");
+    }
+}
