@@ -14,6 +14,7 @@ pub struct Registration {
     manifest: Value,
     bundle_at: &'static str,
     applied: bool,
+    is_ours: Box<dyn Fn(&Value) -> bool + Send + Sync>,
 }
 
 impl Registration {
@@ -26,7 +27,14 @@ impl Registration {
     ) -> Self {
         manifest["apiVersion"] = K::api_version(&()).into();
         manifest["kind"] = K::kind(&()).into();
-        Self { api: Api::all_with(client, &ApiResource::erase::<K>(&())), manifest, bundle_at, applied: false }
+        let api = Api::all_with(client, &ApiResource::erase::<K>(&()));
+        Self { api, manifest, bundle_at, applied: false, is_ours: Box::new(|_| true) }
+    }
+
+    /// Writes only while the live object, which is null if there is none, passes `is_ours`. This is for an object whose
+    /// name other products use too.
+    pub fn only_if(self, is_ours: impl Fn(&Value) -> bool + Send + Sync + 'static) -> Self {
+        Self { is_ours: Box::new(is_ours), ..self }
     }
 
     /// Has the object trust what `choose` makes of the authorities that it trusts now, and returns those. After the first
@@ -48,7 +56,7 @@ impl Registration {
         if let Some(bundle) = wanted.pointer_mut(self.bundle_at) {
             *bundle = BASE64_STANDARD.encode(authorities.iter().map(Certificate::pem).collect::<String>()).into();
         }
-        if !self.applied || !includes(&live, &wanted) {
+        if (self.is_ours)(&live) && (!self.applied || !includes(&live, &wanted)) {
             // Another replica may have added an authority since the read.
             if let Some(version) = live.pointer("/metadata/resourceVersion") {
                 wanted["metadata"]["resourceVersion"] = version.clone();
