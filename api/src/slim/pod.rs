@@ -23,6 +23,8 @@ pub struct Pod {
     pub started: Option<Timestamp>,
     /// Whether the Ready condition is True, if the pod has one, and when that last changed.
     pub readiness: Option<(bool, Timestamp)>,
+    /// Whether that condition is Unknown rather than False.
+    pub readiness_unknown: bool,
     /// `status.observedGeneration`, which Kubernetes 1.33 does not fill.
     pub observed_generation: Option<i64>,
     pub resize: Option<Box<Resize>>,

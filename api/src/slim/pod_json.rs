@@ -163,6 +163,7 @@ enum ConditionType {
 #[derive(PartialEq, Deserialize)]
 enum Truth {
     True,
+    False,
     #[serde(other)]
     Other,
 }
@@ -226,6 +227,7 @@ impl From<Pod> for super::Pod {
             node: spec.node_name.filter(|name| !name.is_empty()),
             phase: status.phase,
             started: status.start_time,
+            readiness_unknown: ready.is_some_and(|ready| ready.status == Truth::Other),
             readiness: ready.map(|ready| (ready.status == Truth::True, ready.last_transition_time.unwrap_or_default())),
             observed_generation: status.observed_generation,
             resize: resize(&status.conditions).map(Box::new),
