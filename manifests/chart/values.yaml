@@ -56,5 +56,19 @@ monitoring:
   # Added to these objects, for the operator to select them by.
   labels: {}
 
+# The horizontal autoscaler. It is off unless asked for, so that it never takes over from a KEDA that is running.
 hpa:
   enabled: false
+  replicas: 2
+  extraArgs: []
+  resources:
+    requests: {cpu: 20m, memory: 64Mi}
+  # Acts on HorizontalPodAutoscalers. This is for control planes whose own HPA controller is switched off.
+  controller: false
+  # `hpa` generates an HPA for each ScaledObject and serves external.metrics.k8s.io, as KEDA does. `direct` writes
+  # /scale itself, and needs neither. `off` leaves KEDA's objects alone.
+  scaledObjectMode: hpa
+  # The namespaces in which triggers may read Secrets and ConfigMaps. A ClusterTriggerAuthentication needs the release's.
+  secretNamespaces: []
+  # The namespaces in which ScaledJobs may start Jobs.
+  jobNamespaces: []

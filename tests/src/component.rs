@@ -87,7 +87,7 @@ fn default_flags(component: &str) -> Vec<String> {
             flags.extend(["--bind-address=127.0.0.1".into(), format!("--port={port}"), "--register-by-url".into()]);
             flags.extend(["--webhook-address=https://127.0.0.1".into(), format!("--webhook-port={port}")]);
         }
-        _ => flags.push("--bind-address=127.0.0.1".into()),
+        _ => flags.extend(["--bind-address=127.0.0.1".into(), format!("--port={}", free_port())]),
     }
     flags
 }

@@ -1,0 +1,202 @@
+//! One entry of `spec.metrics`: reads it, asks the engine for a proposal, and words the result for the status.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use jiff::SignedDuration;
+use k8s_openapi::api::autoscaling::v2::{
+    ContainerResourceMetricStatus, ExternalMetricSource, ExternalMetricStatus, MetricIdentifier, MetricSpec,
+    MetricStatus, MetricTarget, MetricValueStatus, ObjectMetricSource, ObjectMetricStatus, PodsMetricSource,
+    PodsMetricStatus, ResourceMetricStatus,
+};
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use podfit_api::slim::Pod;
+use podfit_api::{Resource, Selector};
+use tokio::sync::OnceCell;
+
+use super::pods::{self, Gauge};
+use super::readers::{Usage, segment};
+use crate::engine::{self, PodTarget, Proposal, Sample, Situation, TotalTarget, Warmup};
+use crate::worker::Worker;
+use crate::{quantity, target};
+
+/// Where `External` metrics come from.
+pub trait Externals: Sync {
+    /// The value in thousandths, for a target that has `current` replicas and `ready` ready pods.
+    fn value(&self, metric: &MetricIdentifier, current: i32, ready: usize) -> impl Future<Output = Result<i64>> + Send;
+}
+
+/// What the metrics of one sync have in common.
+pub struct Survey<'a, E> {
+    pub worker: &'a Worker,
+    pub externals: &'a E,
+    pub namespace: &'a str,
+    pub situation: Situation<'a>,
+    /// The target's `status.replicas`.
+    pub running: i32,
+    pub selector: &'a Selector,
+    pub pods: Vec<Arc<Pod>>,
+    /// Read once, however many resource metrics there are.
+    pub usage: OnceCell<Usage>,
+}
+
+/// A metric that was read.
+pub struct Measurement {
+    /// What it asks for.
+    pub proposal: Proposal,
+    /// Its entry in `status.currentMetrics`.
+    pub status: MetricStatus,
+    /// How messages refer to it.
+    pub label: String,
+    /// What the user should know about containers that were left out.
+    pub warning: Option<String>,
+}
+
+impl Measurement {
+    fn new(proposal: Proposal, label: String, status: MetricStatus) -> Self {
+        Self { proposal, status, label, warning: None }
+    }
+
+    /// The metric and its figure, as the cause of a rescale.
+    pub fn cause(&self) -> String {
+        match self.proposal.utilization {
+            Some(percent) => format!("{} above target, at {percent}% of requests", self.label),
+            None => format!("{} above target, at {}", self.label, quantity::format(self.proposal.value).0),
+        }
+    }
+}
+
+/// The reason that a failure of `metric` goes under.
+pub fn failure_reason(metric: &MetricSpec) -> &'static str {
+    match metric.type_.as_str() {
+        "Resource" => "FailedGetResourceMetric",
+        "ContainerResource" => "FailedGetContainerResourceMetric",
+        "Pods" => "FailedGetPodsMetric",
+        "Object" => "FailedGetObjectMetric",
+        "External" => "FailedGetExternalMetric",
+        _ => "InvalidMetricSourceType",
+    }
+}
+
+impl<E: Externals> Survey<'_, E> {
+    /// Reads one metric.
+    pub async fn measure(&self, metric: &MetricSpec) -> Result<Measurement> {
+        let mut measurement = match metric {
+            MetricSpec { resource: Some(it), .. } => self.resource(&it.name, None, &it.target).await,
+            MetricSpec { container_resource: Some(it), .. } => {
+                self.resource(&it.name, Some(&it.container), &it.target).await
+            }
+            MetricSpec { pods: Some(it), .. } => self.of_pods(it).await.with_context(|| it.metric.name.clone()),
+            MetricSpec { object: Some(it), .. } => self.of_object(it).await.with_context(|| it.metric.name.clone()),
+            MetricSpec { external: Some(it), .. } => self.external(it).await.with_context(|| it.metric.name.clone()),
+            _ => bail!("the metric type {:?} is not known", metric.type_),
+        }?;
+        measurement.status.type_.clone_from(&metric.type_);
+        Ok(measurement)
+    }
+
+    async fn resource(&self, name: &str, container: Option<&str>, target: &MetricTarget) -> Result<Measurement> {
+        let resource =
+            Resource::named(name).with_context(|| format!("metrics.k8s.io has cpu and memory, not {name}"))?;
+        let target = match (&target.average_value, target.average_utilization) {
+            (None, Some(percent)) => PodTarget::Utilization(percent),
+            (average, _) => PodTarget::AverageValue(positive(average)?),
+        };
+        let read = || self.worker.readers.usage(self.namespace, self.selector, self.pods.len());
+        let usage = self.usage.get_or_init(read).await.clone().map_err(|cause| anyhow!(cause))?;
+        let gauge = Gauge { resource, container, utilization: matches!(target, PodTarget::Utilization(_)) };
+        let (pods, left_out) = gauge.read(&self.pods, &usage)?;
+        let warmup = if resource == Resource::Cpu { Warmup::Misleading } else { Warmup::Representative };
+        let proposal = engine::per_pod(&self.situation, &pods, target, warmup).with_context(|| name.to_owned())?;
+
+        let (name, current, mut status) = (name.to_owned(), average(proposal), MetricStatus::default());
+        let label = container.map_or_else(|| name.clone(), |container| format!("{name} of the container {container}"));
+        let warning = (!left_out.is_empty()).then(|| {
+            format!(
+                "containers without a {name} request are left out of utilisation: {}",
+                Vec::from_iter(left_out).join(", ")
+            )
+        });
+        match container.map(str::to_owned) {
+            Some(container) => {
+                status.container_resource = Some(ContainerResourceMetricStatus { name, container, current })
+            }
+            None => status.resource = Some(ResourceMetricStatus { name, current }),
+        }
+        Ok(Measurement { proposal, status, label, warning })
+    }
+
+    async fn of_pods(&self, PodsMetricSource { metric, target }: &PodsMetricSource) -> Result<Measurement> {
+        let items = self.worker.readers.custom(self.namespace, "pods/*", Some(self.selector), metric).await?;
+        let values: HashMap<_, _> =
+            items.iter().map(|item| (item.described_object.name.as_str(), item.value)).collect();
+        let sample = |pod: &Pod| {
+            let value = values.get(&*pod.meta.name)?.milli();
+            Some(Sample { value, at: self.situation.now, window: SignedDuration::ZERO })
+        };
+        let pods: Vec<_> = self.pods.iter().map(|pod| pods::view(pod, sample(pod))).collect();
+        let target = PodTarget::AverageValue(positive(&target.average_value)?);
+        let proposal = engine::per_pod(&self.situation, &pods, target, Warmup::Representative)?;
+        let pods = Some(PodsMetricStatus { metric: metric.clone(), current: average(proposal) });
+        Ok(Measurement::new(
+            proposal,
+            format!("pods metric {}", metric.name),
+            MetricStatus { pods, ..Default::default() },
+        ))
+    }
+
+    async fn of_object(&self, source: &ObjectMetricSource) -> Result<Measurement> {
+        let ObjectMetricSource { described_object: object, metric, target } = source.clone();
+        let api_version = object.api_version.clone().filter(|version| !version.is_empty()).unwrap_or("v1".into());
+        let group = api_version.split_once('/').map(|(group, _)| format!(".{}", segment(group))).unwrap_or_default();
+        let subject = if object.kind == "Namespace" && group.is_empty() {
+            "metrics".to_owned()
+        } else {
+            let (targets, mut kind) = (&self.worker.targets, target::locate(&object));
+            kind.api_version.get_or_insert(api_version);
+            let collection = targets.finder.collection(&targets.client, self.namespace, &kind).await?.url_path;
+            format!("{}{group}/{}", collection.rsplit('/').next().unwrap_or_default(), segment(&object.name))
+        };
+        let items = self.worker.readers.custom(self.namespace, &subject, None, &metric).await?;
+        let [item] = &items[..] else { bail!("custom.metrics.k8s.io has {} values for one object", items.len()) };
+
+        let (proposal, current) = self.total(item.value.milli(), &target, target.type_ == "AverageValue")?;
+        let label = format!("{} metric {}", object.kind, metric.name);
+        let object = Some(ObjectMetricStatus { described_object: object, metric, current });
+        Ok(Measurement::new(proposal, label, MetricStatus { object, ..Default::default() }))
+    }
+
+    async fn external(&self, ExternalMetricSource { metric, target }: &ExternalMetricSource) -> Result<Measurement> {
+        let value = self.externals.value(metric, self.situation.current, pods::ready(&self.pods)).await?;
+        let (proposal, current) = self.total(value, target, target.average_value.is_some())?;
+        let external = Some(ExternalMetricStatus { metric: metric.clone(), current });
+        Ok(Measurement::new(
+            proposal,
+            format!("external metric {}", metric.name),
+            MetricStatus { external, ..Default::default() },
+        ))
+    }
+
+    fn total(&self, value: i64, target: &MetricTarget, per_replica: bool) -> Result<(Proposal, MetricValueStatus)> {
+        let pods: Vec<_> = self.pods.iter().map(|pod| pods::view(pod, None)).collect();
+        let propose = |target| engine::total(&self.situation, &pods, self.running, value, target);
+        if per_replica {
+            let proposal = propose(TotalTarget::AverageValue(positive(&target.average_value)?))?;
+            return Ok((proposal, average(proposal)));
+        }
+        let current = MetricValueStatus { value: Some(quantity::format(value)), ..Default::default() };
+        Ok((propose(TotalTarget::Value(positive(&target.value)?))?, current))
+    }
+}
+
+fn average(proposal: Proposal) -> MetricValueStatus {
+    let average_value = Some(quantity::format(proposal.value));
+    MetricValueStatus { average_utilization: proposal.utilization, average_value, value: None }
+}
+
+fn positive(target: &Option<Quantity>) -> Result<i64> {
+    let value = quantity::parse(&target.as_ref().context("its target lacks the value that its type needs")?.0)?;
+    ensure!(value > 0, "its target must be above 0");
+    Ok(value)
+}

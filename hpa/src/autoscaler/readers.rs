@@ -1,0 +1,161 @@
+//! Clients of the three metrics APIs.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use k8s_openapi::api::autoscaling::v2::MetricIdentifier;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIGroup;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use podfit_api::{Amount, Selector};
+use podfit_cluster::Cache;
+use podfit_cluster::usage::{self, PodUsage};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use tokio::sync::OnceCell;
+
+use crate::lock;
+use crate::request::explain;
+
+/// A read that takes longer has failed. It leaves a default period room for the write.
+const TIMEOUT: Duration = Duration::from_secs(10);
+/// How long the first autoscaler to want a namespace's usage waits for the others.
+const GATHERING: Duration = Duration::from_millis(25);
+const CUSTOM: &str = "/apis/custom.metrics.k8s.io";
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+
+/// Pods' usage by name, or why it cannot be read.
+pub type Usage = Result<Arc<HashMap<String, PodUsage>>, String>;
+
+/// Reads metrics.
+pub struct Readers {
+    client: kube::Client,
+    cache: Cache,
+    gathering_by_namespace: Mutex<HashMap<String, Arc<Gathering>>>,
+    /// The version of the custom metrics API, until a read fails.
+    custom_version: Mutex<Option<String>>,
+}
+
+/// The autoscalers that want one namespace's usage at the same moment.
+#[derive(Default)]
+struct Gathering {
+    members: AtomicUsize,
+    pods: AtomicUsize,
+    /// The whole namespace's usage, if it was worth reading.
+    shared: OnceCell<Option<Usage>>,
+}
+
+/// One value of a custom or external metric.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Item {
+    /// The object that a custom metric describes.
+    #[serde(default)]
+    pub described_object: usage::Name,
+    /// The value.
+    pub value: Amount,
+}
+
+#[derive(Deserialize)]
+struct List {
+    items: Option<Vec<Item>>,
+}
+
+impl Readers {
+    /// Readers that call through `client`.
+    pub fn new(client: kube::Client, cache: Cache) -> Self {
+        Self { client, cache, gathering_by_namespace: Mutex::default(), custom_version: Mutex::default() }
+    }
+
+    /// The usage of at least the `pods` pods that `selector` matches.
+    ///
+    /// Several autoscalers that ask at once, and between them for a quarter of the namespace, share one read of it.
+    pub async fn usage(&self, namespace: &str, selector: &Selector, pods: usize) -> Usage {
+        let gathering = lock(&self.gathering_by_namespace).entry(namespace.to_owned()).or_default().clone();
+        gathering.members.fetch_add(1, Ordering::Relaxed);
+        gathering.pods.fetch_add(pods, Ordering::Relaxed);
+        let share = async || {
+            tokio::time::sleep(GATHERING).await;
+            lock(&self.gathering_by_namespace).remove(namespace);
+            let all = || self.cache.read().space(namespace).pods().count();
+            let worthwhile =
+                gathering.members.load(Ordering::Relaxed) > 1 && 4 * gathering.pods.load(Ordering::Relaxed) >= all();
+            if worthwhile { Some(self.list_usage(namespace, None).await) } else { None }
+        };
+        match gathering.shared.get_or_init(share).await {
+            Some(usage) => usage.clone(),
+            None => self.list_usage(namespace, Some(&selector.to_string())).await,
+        }
+    }
+
+    async fn list_usage(&self, namespace: &str, selector: Option<&str>) -> Usage {
+        let pods = bounded(usage::list(&self.client, Some(namespace), selector)).await;
+        let pods = pods.map_err(|error| format!("metrics.k8s.io: {error}"))?;
+        Ok(Arc::new(pods.into_iter().map(|pod| (pod.metadata.name.clone(), pod)).collect()))
+    }
+
+    /// A custom metric of `subject`, such as `pods/*`, for the objects that `selector` matches.
+    pub async fn custom(
+        &self,
+        namespace: &str,
+        subject: &str,
+        selector: Option<&Selector>,
+        metric: &MetricIdentifier,
+    ) -> Result<Vec<Item>> {
+        let read = async {
+            let query =
+                [("labelSelector", selector.map(Selector::to_string)), ("metricLabelSelector", labels(metric)?)];
+            let (version, name) = (self.custom_version().await?, segment(&metric.name));
+            let query = serde_urlencoded::to_string(query)?;
+            self.items(format!("{CUSTOM}/{version}/namespaces/{namespace}/{subject}/{name}?{query}")).await
+        };
+        read.await.inspect_err(|_| *lock(&self.custom_version) = None).context("custom.metrics.k8s.io")
+    }
+
+    /// The sum of an external metric's values, in thousandths.
+    pub async fn external(&self, namespace: &str, metric: &MetricIdentifier) -> Result<i64> {
+        let query = serde_urlencoded::to_string([("labelSelector", labels(metric)?)])?;
+        let name = segment(&metric.name.to_lowercase());
+        let items = self.items(format!("/apis/external.metrics.k8s.io/v1beta1/namespaces/{namespace}/{name}?{query}"));
+        let items = items.await.context("external.metrics.k8s.io")?;
+        Ok(items.iter().map(|item| item.value.milli()).fold(0, i64::saturating_add))
+    }
+
+    async fn custom_version(&self) -> Result<String> {
+        if let Some(version) = lock(&self.custom_version).clone() {
+            return Ok(version);
+        }
+        let group: APIGroup = self.get(CUSTOM.into()).await?;
+        let offered = group.preferred_version.into_iter().chain(group.versions);
+        let known =
+            offered.map(|offer| offer.version).find(|version| matches!(version.as_str(), "v1beta1" | "v1beta2"));
+        Ok(lock(&self.custom_version).insert(known.context("it serves neither v1beta1 nor v1beta2")?).clone())
+    }
+
+    async fn items(&self, path: String) -> Result<Vec<Item>> {
+        let items = self.get::<List>(path).await?.items.unwrap_or_default();
+        ensure!(!items.is_empty(), "it has no value for the metric");
+        Ok(items)
+    }
+
+    async fn get<T: DeserializeOwned>(&self, path: String) -> Result<T> {
+        bounded(self.client.request(http::Request::get(path).body(Vec::new())?)).await
+    }
+}
+
+async fn bounded<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T> {
+    tokio::time::timeout(TIMEOUT, call).await.map_err(|_| anyhow!("no answer within {TIMEOUT:?}"))?.map_err(explain)
+}
+
+/// The metric's selector as text.
+fn labels(metric: &MetricIdentifier) -> Result<Option<String>> {
+    let text = |selector| Ok(Selector::deserialize(serde_json::to_value(selector)?)?.to_string());
+    metric.selector.as_ref().map(text).transpose()
+}
+
+/// `text` as one segment of a path.
+pub fn segment(text: &str) -> String {
+    utf8_percent_encode(text, RESERVED).to_string()
+}

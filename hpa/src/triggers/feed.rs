@@ -1,0 +1,90 @@
+//! Reads one object's triggers, and remembers what must last between reads: access, failures and the last poll.
+
+use std::ops::Range;
+use std::sync::{Arc, Mutex};
+
+use anyhow::Result;
+use futures::future::join_all;
+use jiff::Timestamp;
+use podfit_api::keda::Status;
+
+use super::{Access, External, Keyring, Reading, Scope};
+use crate::lock;
+
+/// How one read went.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Outcome {
+    /// The value, or why there is none.
+    pub reading: Result<Reading, String>,
+    /// Failed reads in a row, this one included.
+    pub failures: i32,
+}
+
+/// Who is reading.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Freshness {
+    /// A poll, which always asks the source.
+    Poll,
+    /// The replica engine, which gets the last poll's outcome from a trigger with `useCachedMetrics`.
+    Query,
+}
+
+/// The running state of one object's external triggers.
+pub struct Feed {
+    keyring: Arc<Keyring>,
+    scope: Scope,
+    states: Vec<Mutex<State>>,
+}
+
+#[derive(Default)]
+struct State {
+    /// Dropped by a failure, so that the next read picks up rotated credentials.
+    access: Option<Arc<Access>>,
+    failures: i32,
+    polled: Option<Outcome>,
+}
+
+impl Feed {
+    /// A feed for `triggers`. It goes on from the failures that `status` records, so a restart keeps a fallback.
+    pub fn new(keyring: Arc<Keyring>, scope: Scope, triggers: &[External], status: Option<&Status>) -> Self {
+        let state = |trigger: &External| {
+            let health = status.and_then(|status| status.health.get(&trigger.metric));
+            Mutex::new(State { failures: health.map_or(0, |health| health.number_of_failures), ..State::default() })
+        };
+        Self { keyring, scope, states: triggers.iter().map(state).collect() }
+    }
+
+    /// Reads `triggers[positions]`, all at once. `triggers` are those that the feed was made for.
+    pub async fn read(&self, triggers: &[External], positions: Range<usize>, freshness: Freshness) -> Vec<Outcome> {
+        join_all(positions.map(|position| self.outcome(&triggers[position], &self.states[position], freshness))).await
+    }
+
+    async fn outcome(&self, trigger: &External, state: &Mutex<State>, freshness: Freshness) -> Outcome {
+        if let Some(polled) = lock(state).polled.clone().filter(|_| trigger.cached && freshness == Freshness::Query) {
+            return polled;
+        }
+        let reading = self.ask(trigger, state).await.map_err(|error| format!("{}: {error:#}", trigger.label));
+        let labelled = |warning| format!("{}: {warning}", trigger.label);
+        let reading = reading.map(|reading| Reading { warning: reading.warning.map(labelled), ..reading });
+        let mut state = lock(state);
+        state.failures = if reading.is_ok() { 0 } else { state.failures.saturating_add(1) };
+        state.access.take_if(|_| reading.is_err());
+        let outcome = Outcome { reading, failures: state.failures };
+        if freshness == Freshness::Poll {
+            state.polled = Some(outcome.clone());
+        }
+        outcome
+    }
+
+    async fn ask(&self, trigger: &External, state: &Mutex<State>) -> Result<Reading> {
+        let known = lock(state).access.clone();
+        let access = match known {
+            Some(access) => access,
+            None => {
+                let access = Arc::new(self.keyring.access(trigger, &self.scope).await?);
+                lock(state).access.insert(access).clone()
+            }
+        };
+        trigger.definition.source.read(&access, Timestamp::now()).await
+    }
+}

@@ -1,0 +1,43 @@
+{{- /* YAML reads a bare `off` as false. */}}
+{{- define "podfit.hpa.mode" }}{{ .Values.hpa.scaledObjectMode | default "off" }}{{ end }}
+
+{{- if .Values.hpa.enabled }}
+{{- $mode := include "podfit.hpa.mode" . }}
+{{- $args := list
+  "--leader-elect" (print "--leader-elect-resource-namespace=" .Release.Namespace)
+  (print "--hpa-controller=" .Values.hpa.controller) (print "--scaled-object-mode=" $mode) }}
+{{- $ports := eq $mode "hpa" | ternary (list (dict "name" "https" "containerPort" 6443)) list }}
+{{- $container := include "podfit.container" (dict
+  "root" . "component" "hpa" "metricsPort" 8945 "args" $args "ports" $ports) }}
+{{ include "podfit.deployment" (dict "root" . "component" "hpa" "containers" (list $container)) }}
+{{- if and (eq $mode "hpa") (not (has "--dry-run" .Values.hpa.extraArgs)) }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "podfit.metadata" (list . "hpa") | nindent 2 }}
+spec:
+  selector: {{- include "podfit.selector" (list . "hpa") | nindent 4 }}
+  ports:
+    - {name: https, port: 443, targetPort: https}
+---
+# The worker keeps its certificate authority here.
+apiVersion: v1
+kind: Secret
+metadata:
+  name: podfit-hpa-certs
+  namespace: {{ .Release.Namespace }}
+---
+# A cluster has one of these, so Helm refuses to install it over another adapter's. The worker fills in caBundle.
+apiVersion: apiregistration.k8s.io/v1
+kind: APIService
+metadata:
+  name: v1beta1.external.metrics.k8s.io
+spec:
+  group: external.metrics.k8s.io
+  version: v1beta1
+  groupPriorityMinimum: 100
+  versionPriority: 100
+  service: {name: podfit-hpa, namespace: {{ .Release.Namespace }}}
+{{- end }}
+{{- end }}
