@@ -22,7 +22,7 @@ use crate::archive::Archive;
 use crate::flags::Flags;
 use crate::metrics::Metrics;
 use crate::record::{Key, Record};
-use crate::store::Store;
+use crate::store::{self, Store};
 use crate::subject::Subject;
 
 /// Everything runs on one thread, and no borrow of a `RefCell` is held across an `await`.
@@ -89,10 +89,18 @@ impl Recommender {
             !flags.use_external_metrics || external.iter().any(|metric| !metric.is_empty()),
             "--use-external-metrics needs --external-metrics-cpu-metric, --external-metrics-memory-metric or both"
         );
-        let (store, records) = flags.history.data_dir.as_deref().map(Store::open).transpose()?.unzip();
-        if store.is_none() {
-            tracing::info!("there is no --data-dir, so a crash loses the samples since the last checkpoint");
-        }
+        let (store, records) = match flags.history.data_dir.as_deref().map(Store::open) {
+            None => {
+                tracing::info!("there is no --data-dir, so a crash loses the samples since the last checkpoint");
+                (None, Vec::new())
+            }
+            // OOM kills still need an answer, and checkpoints have the history.
+            Some(Err(error @ store::Error::Full(..))) => {
+                tracing::error!("history is not being saved, except in checkpoints: {error}");
+                (None, Vec::new())
+            }
+            Some(opened) => opened.map(|(store, records)| (Some(store), records))?,
+        };
         let metrics = Metrics::register(&runtime.metrics, &flags.recommender_name);
         let archive =
             flags.history.prometheus().map(|url| Archive::new(url, flags.archive.clone(), metrics.archive_observer()));
@@ -109,7 +117,7 @@ impl Recommender {
             events: Events::start(&runtime.client, "vpa-recommender", flags.dry_run),
             archive: archive.transpose()?,
             store: store.map(|store| Arc::new(Mutex::new(store))),
-            records: RefCell::new(records.into_iter().flatten().collect()),
+            records: RefCell::new(records.into_iter().collect()),
             outage: RefCell::default(),
             past_wanted: Notify::new(),
             statuses_written: Notify::new(),

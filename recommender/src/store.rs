@@ -35,6 +35,18 @@ pub enum Error {
     Newer(PathBuf, u32),
     #[error("cannot use the store in {0}: {1}; --data-dir must be a writable directory that no other process uses")]
     Unusable(PathBuf, String),
+    #[error("cannot write the store in {0}: {1}; make room, and restart the recommender")]
+    Full(PathBuf, io::Error),
+}
+
+impl Error {
+    fn new(directory: &Path, fault: Fault) -> Self {
+        match fault {
+            Fault::Io(error) if error.kind() == io::ErrorKind::StorageFull => Self::Full(directory.into(), error),
+            Fault::Io(error) => Self::Unusable(directory.into(), error.to_string()),
+            Fault::Damaged(cause) => Self::Unusable(directory.into(), cause),
+        }
+    }
 }
 
 /// An open store. Clones share it.
@@ -65,7 +77,7 @@ impl From<sled::Error> for Fault {
 impl Store {
     /// Opens or makes the store in `directory`, and returns what it holds.
     pub fn open(directory: &Path) -> Result<(Self, Vec<(Key, Record)>), Error> {
-        let unusable = |cause: io::Error| Error::Unusable(directory.into(), cause.to_string());
+        let unusable = |cause| Error::new(directory, Fault::Io(cause));
         let (marker, path) = (directory.join("format"), directory.join("history"));
         let format = fs::read_to_string(&marker).ok().and_then(|text| text.trim().parse().ok());
         if let Some(newer) = format.filter(|format| *format > FORMAT) {
@@ -83,11 +95,10 @@ impl Store {
             );
             opened = read(&path, false);
         }
-        let (db, records) = opened.map_err(|fault| match fault {
-            Fault::Io(error) => unusable(error),
-            Fault::Damaged(cause) => Error::Unusable(directory.into(), cause),
-        })?;
-        fs::write(&marker, format!("{FORMAT}\n")).map_err(unusable)?;
+        let (db, records) = opened.map_err(|fault| Error::new(directory, fault))?;
+        if format != Some(FORMAT) {
+            fs::write(&marker, format!("{FORMAT}\n")).map_err(unusable)?;
+        }
         Ok((Self { db, directory: directory.into() }, records))
     }
 
@@ -99,7 +110,7 @@ impl Store {
             None => self.db.remove(key.to_string()).map(drop),
         });
         let flushed = written.and_then(|()| self.db.flush());
-        flushed.map(drop).map_err(|error| Error::Unusable(self.directory.clone(), error.to_string()))
+        flushed.map(drop).map_err(|error| Error::new(&self.directory, error.into()))
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod checkpoints;
 mod kills;
+mod prometheus;
 mod sources;
 
 use serde_json::{Value, json};
