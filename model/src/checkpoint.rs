@@ -71,16 +71,24 @@ pub fn restore(
     let span = seconds(&status.first_sample_start).zip(seconds(&status.last_sample_start));
     let span = span.map(|(first, last)| Span { first, last, samples: status.total_samples_count.max(0) as u64 });
     let ours = annotations.get(HISTORY).and_then(|text| History::decode(&BASE64_STANDARD.decode(text).ok()?).ok());
-    match ours {
-        Some(history) if history.span == span => Ok(history),
-        outdated => Ok(History {
-            cpu: import(&status.cpu_histogram, flags.resources.cpu.half_life)?,
-            memory: import(&status.memory_histogram, flags.resources.memory.half_life)?,
-            span,
-            floor: outdated.and_then(|history| history.floor),
-            ..History::default()
-        }),
+    if let Some(history) = ours.as_ref().filter(|history| history.span == span) {
+        return Ok(history.clone());
     }
+    let mut history = History {
+        cpu: import(&status.cpu_histogram, flags.resources.cpu.half_life)?,
+        memory: import(&status.memory_histogram, flags.resources.memory.half_life)?,
+        span,
+        ..History::default()
+    };
+    match (ours, span) {
+        // Upstream failed to load what we had left, and began again.
+        (Some(ours), Some(span)) if ours.span.is_some_and(|ours| ours.last < span.first) => {
+            history.merge(ours, span.last, flags)
+        }
+        (Some(ours), None) => history = ours,
+        (ours, _) => history.floor = ours.and_then(|ours| ours.floor),
+    }
+    Ok(history)
 }
 
 /// The settings that the checkpoint's writer had, if podfit wrote it.

@@ -119,13 +119,16 @@ fn a_newer_format_is_told_from_damage() {
 }
 
 #[test]
-fn a_checkpoint_that_upstream_has_written_since_is_believed_but_keeps_our_floor() {
+fn a_checkpoint_that_upstream_has_written_since_keeps_our_floor_and_any_samples_that_it_dropped() {
     let (ours, now, settings) = fixture_history();
-    let mut theirs = History::default();
-    theirs.add_sample(PodKey::of("0"), reading(now + DAY, 5000, 1 << 20), &settings);
-    let status = checkpoint::status(&theirs, now + DAY, &settings);
-    let restored = checkpoint::restore(&status, &checkpoint::annotations(&ours, &settings), &settings).unwrap();
-    assert_eq!((restored.span, restored.floor), (theirs.span, ours.floor));
+    for mut theirs in [ours.clone(), History::default()] {
+        theirs.add_sample(PodKey::of("0"), reading(now + DAY, 5000, 1 << 20), &settings);
+        let status = checkpoint::status(&theirs, now + DAY, &settings);
+        let restored = checkpoint::restore(&status, &checkpoint::annotations(&ours, &settings), &settings).unwrap();
+        let (before, after) = (ours.span.unwrap(), restored.span.unwrap());
+        assert_eq!((after.first, after.last, after.samples), (before.first, now + DAY, before.samples + 1));
+        assert_eq!(restored.floor, ours.floor);
+    }
 }
 
 #[test]
