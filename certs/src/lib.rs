@@ -38,8 +38,10 @@ pub enum Error {
     File { path: PathBuf, cause: String },
     #[error("{certificate} is not signed by an authority in {authorities}; put its issuer there")]
     Untrusted { certificate: PathBuf, authorities: PathBuf },
-    #[error("the Secret {name} does not hold podfit's authority ({cause}); delete it, or name another")]
+    #[error("the Secret {name} does not hold podfit's authority ({cause}); empty it, or name another")]
     Secret { name: String, cause: String },
+    #[error("the Secret {0} does not exist and RBAC forbids creating it; create it empty, and podfit will fill it")]
+    NoSecret(String),
     #[error("cannot issue a certificate: {0}")]
     Issue(String),
     #[error("RBAC forbids {verbs} on the {object}; add that rule to this component's role")]

@@ -91,7 +91,7 @@ impl SharedAuthority {
     /// Reads the Secret and brings it up to date. Each write is a compare-and-swap, so one replica wins a race.
     async fn succession(&self, now: Timestamp) -> Result<Succession, Error> {
         let name = format!("{}/{}", self.namespace, self.secret);
-        let failed = |error| Error::call(format!("Secret {name}"), "get, create or update", error);
+        let failed = |error| Error::call(format!("Secret {name}"), "get or update", error);
         let api = Api::<Secret>::namespaced(self.client.clone(), &self.namespace);
         let mut secret = api.get_opt(&self.secret).await.map_err(failed)?.unwrap_or_default();
         let data = secret.data.get_or_insert_default();
@@ -110,7 +110,10 @@ impl SharedAuthority {
                 Some(_) => api.replace(&self.secret, &PostParams::default(), &secret).await,
                 None => api.create(&PostParams::default(), &secret).await,
             };
-            written.map_err(failed)?;
+            written.map_err(|error| match failed(error) {
+                Error::Forbidden { .. } if secret.metadata.uid.is_none() => Error::NoSecret(name.clone()),
+                error => error,
+            })?;
             tracing::info!("wrote the certificate authorities to the Secret {name}");
         }
         Ok(succession)

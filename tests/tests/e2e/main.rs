@@ -3,6 +3,8 @@
 
 mod chart;
 mod faults;
+mod https;
 mod real_node;
 mod recommender;
 mod simulation;
+mod webhook;

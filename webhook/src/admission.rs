@@ -1,0 +1,66 @@
+//! Which verdict a request gets. Everything here is answered from memory.
+
+use anyhow::Context;
+use podfit_api::slim::Pod;
+use podfit_api::vpa::Gates;
+use podfit_cluster::Cache;
+use podfit_cluster::flags::Scope;
+use serde_json::value::RawValue;
+
+use crate::review::{Request, Verdict};
+use crate::{heartbeat, pod, vpa};
+
+pub struct Admission {
+    pub cache: Cache,
+    pub scope: Scope,
+    pub gates: Gates,
+}
+
+/// What a request is about.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Subject {
+    NewPod,
+    Vpa,
+    /// Anything else that someone's own registration sends here.
+    Other,
+}
+
+impl Subject {
+    pub fn of(request: &Request<'_>) -> Self {
+        match (&*request.resource.group, &*request.resource.resource, &*request.sub_resource, &*request.operation) {
+            ("", "pods", "", "CREATE") => Self::NewPod,
+            ("autoscaling.k8s.io", "verticalpodautoscalers", "", "CREATE" | "UPDATE") => Self::Vpa,
+            _ => Self::Other,
+        }
+    }
+}
+
+impl Admission {
+    /// On an error the caller admits the object as it is.
+    pub fn review(&self, request: &Request<'_>) -> anyhow::Result<Verdict> {
+        let object = || request.object.context("the review has no object");
+        match Subject::of(request) {
+            _ if !self.scope.contains(&request.namespace) => Ok(Verdict::default()),
+            Subject::NewPod => self.pod(&request.namespace, object()?),
+            Subject::Vpa if heartbeat::is_probe(request) => Ok(heartbeat::answer(&self.cache)),
+            Subject::Vpa => {
+                let old = request.old_object.map(|old| serde_json::from_str(old.get())).transpose()?;
+                Ok(vpa::review(&serde_json::from_str(object()?.get())?, old.as_ref(), self.gates))
+            }
+            Subject::Other => Ok(Verdict::default()),
+        }
+    }
+
+    fn pod(&self, namespace: &str, json: &RawValue) -> anyhow::Result<Verdict> {
+        // Without its LimitRanges and quotas, a patch could make the pod inadmissible.
+        anyhow::ensure!(self.cache.is_synced(), "the caches are not full yet");
+        let mut pod: Pod = serde_json::from_str(json.get()).context("it cannot be read")?;
+        pod.meta.namespace = namespace.into();
+        let world = self.cache.read();
+        // A cache that is behind may lack the VPA, so it is no ground for a refusal.
+        if let Some(refusal) = pod::require_vpa(world.space(namespace), &pod).filter(|_| self.cache.is_current()) {
+            return Ok(refusal.into());
+        }
+        Ok(Verdict::default())
+    }
+}

@@ -1,0 +1,52 @@
+//! podfit-webhook: sizes pods as they are created, and validates VerticalPodAutoscalers.
+//!
+//! Four things run side by side: the watches that fill the cache; the server, which answers from that cache alone; the
+//! keeper of the certificate and the registration; and the heartbeat that tells the updater that all of this works.
+
+mod admission;
+mod flags;
+mod heartbeat;
+mod patch;
+mod pod;
+mod registration;
+mod review;
+mod server;
+mod tls;
+mod vpa;
+
+use std::net::TcpListener;
+use std::process::ExitCode;
+
+use anyhow::Context;
+use podfit_certs::Keeper;
+use podfit_cluster::{Cache, Kind, Runtime};
+
+use crate::admission::Admission;
+use crate::flags::Flags;
+use crate::heartbeat::Heartbeat;
+use crate::registration::Endpoint;
+
+fn main() -> ExitCode {
+    podfit_cluster::run(flags::PROGRAM, serve)
+}
+
+async fn serve(flags: Flags, runtime: Runtime) -> anyhow::Result<()> {
+    let namespace = runtime.namespace.as_deref().unwrap_or("kube-system");
+    let endpoint = Endpoint::new(&flags.registration, namespace)?;
+    let registration = flags.registration.register_webhook;
+    let registration = registration.then(|| registration::new(&runtime, &flags.registration, &flags.scope, &endpoint));
+    let keeper = Keeper::new(tls::source(&flags, &runtime, namespace, &endpoint), registration);
+    let config = tls::config(&flags.tls, keeper.resolver())?;
+    let address = std::net::SocketAddr::new(flags.bind_address, flags.port);
+    let listener = TcpListener::bind(address);
+    let listener = listener.with_context(|| format!("cannot listen on {address}; choose another --port"))?;
+
+    let report = tls::reporter(&runtime);
+    let cache = Cache::start(&runtime, &flags.scope, Kind::all().filter(|kind| *kind != Kind::Pdb), |_, _| {})?;
+    tokio::spawn(keeper.run(flags.lease.status_lease_update_interval, report));
+    tokio::spawn(Heartbeat::new(&runtime, &flags, namespace, cache.clone()).run(runtime.shutdown.clone()));
+
+    let admission = Admission { cache, scope: flags.scope, gates: flags.features.gates() };
+    let routes = server::routes(admission, &runtime.metrics);
+    podfit_certs::serve(listener, config, routes, runtime.shutdown.cancelled_owned()).await.context("the server failed")
+}
