@@ -12,6 +12,8 @@ pub const PREFIX: &str = "podfit.io/";
 pub const ORIGINAL_RESOURCES: &str = "podfit.io/original-resources";
 /// On a pod: a memory increase that may not have reached the pod's cgroup. See [`crate::slim::UnverifiedResize`].
 pub const UNVERIFIED_RESIZE: &str = "podfit.io/unverified-resize";
+/// On a pod: a resize that was turned down. See [`crate::slim::RefusedResize`].
+pub const REFUSED_RESIZE: &str = "podfit.io/refused-resize";
 /// On a pod, as upstream: what the webhook changed.
 pub const VPA_UPDATES: &str = "vpaUpdates";
 /// On a pod, as upstream: the containers that the webhook saw, joined by `, `.

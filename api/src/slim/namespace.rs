@@ -101,8 +101,8 @@ struct ScopeRule {
 }
 
 impl Quota {
-    /// Whether its scopes take in this pod, were it of this class.
-    pub fn covers(&self, pod: &Pod, qos: Qos) -> bool {
+    /// Whether its scopes take in this pod, were it of the class that `qos` gives.
+    pub fn covers(&self, pod: &Pod, qos: impl Fn() -> Qos) -> bool {
         let named = self.spec.scopes.iter().map(|scope| (scope.as_str(), "Exists", &[][..]));
         let rules = self.spec.scope_selector.iter().flat_map(|selector| &selector.match_expressions);
         let class = &pod.traits.priority_class;
@@ -110,8 +110,8 @@ impl Quota {
             |rule| match rule {
                 ("Terminating", ..) => pod.traits.has_deadline,
                 ("NotTerminating", ..) => !pod.traits.has_deadline,
-                ("BestEffort", ..) => qos == Qos::BestEffort,
-                ("NotBestEffort", ..) => qos != Qos::BestEffort,
+                ("BestEffort", ..) => qos() == Qos::BestEffort,
+                ("NotBestEffort", ..) => qos() != Qos::BestEffort,
                 ("CrossNamespacePodAffinity", ..) => pod.traits.has_cross_namespace_affinity,
                 ("PriorityClass", "Exists", _) => !class.is_empty(),
                 ("PriorityClass", "DoesNotExist", _) => class.is_empty(),

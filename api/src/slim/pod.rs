@@ -29,6 +29,9 @@ pub struct Pod {
     pub observed_generation: Option<i64>,
     pub resize: Option<Box<Resize>>,
     pub unverified: Option<Box<UnverifiedResize>>,
+    pub refused: Option<Box<RefusedResize>>,
+    /// Whether it has the annotation that a VPA webhook leaves on every pod that it matches.
+    pub seen_by_webhook: bool,
     /// Whether it has the annotation that records an in-place update.
     pub marked_resized: bool,
     /// Whether it has any annotation, which a JSON patch that adds one needs to know.
@@ -146,6 +149,18 @@ pub struct UnverifiedResize {
     pub at: Timestamp,
     /// What each of the containers had, by name.
     pub from: BTreeMap<String, Resources>,
+    /// Their restart counts then, which tell later runs from earlier ones without comparing two machines' clocks.
+    #[serde(default)]
+    pub runs: BTreeMap<String, u32>,
+}
+
+/// A resize that the API server or the kubelet turned down, so that it is not tried again unless it asks for less.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RefusedResize {
+    pub at: Timestamp,
+    /// The pod's total requests that it asked for.
+    pub asked: Resources,
+    pub cause: String,
 }
 
 /// A pod's quality-of-service class, which an in-place resize may not change.

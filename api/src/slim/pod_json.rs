@@ -232,6 +232,8 @@ impl From<Pod> for super::Pod {
             observed_generation: status.observed_generation,
             resize: resize(&status.conditions).map(Box::new),
             unverified: marks.unverified.map(Box::new),
+            refused: Marks::json(&metadata.annotations, annotations::REFUSED_RESIZE),
+            seen_by_webhook: metadata.annotations.contains_key(annotations::OBSERVED_CONTAINERS),
             marked_resized: metadata.annotations.contains_key(annotations::IN_PLACE_UPDATED),
             has_annotations: !metadata.annotations.is_empty(),
             meta: Meta {
