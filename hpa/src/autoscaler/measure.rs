@@ -12,7 +12,7 @@ use k8s_openapi::api::autoscaling::v2::{
 };
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use podfit_api::slim::Pod;
-use podfit_api::{Resource, Selector};
+use podfit_api::{Amount, Resource, Selector};
 use tokio::sync::OnceCell;
 
 use super::pods::{self, Gauge};
@@ -49,21 +49,15 @@ pub struct Measurement {
     pub status: MetricStatus,
     /// How messages refer to it.
     pub label: String,
+    /// Its value, for people.
+    pub figure: String,
     /// What the user should know about containers that were left out.
     pub warning: Option<String>,
 }
 
 impl Measurement {
     fn new(proposal: Proposal, label: String, status: MetricStatus) -> Self {
-        Self { proposal, status, label, warning: None }
-    }
-
-    /// The metric and its figure, as the cause of a rescale.
-    pub fn cause(&self) -> String {
-        match self.proposal.utilization {
-            Some(percent) => format!("{} above target, at {percent}% of requests", self.label),
-            None => format!("{} above target, at {}", self.label, quantity::format(self.proposal.value).0),
-        }
+        Self { proposal, status, label, figure: (proposal.value as f64 / 1000.0).to_string(), warning: None }
     }
 }
 
@@ -110,7 +104,9 @@ impl<E: Externals> Survey<'_, E> {
         let warmup = if resource == Resource::Cpu { Warmup::Misleading } else { Warmup::Representative };
         let proposal = engine::per_pod(&self.situation, &pods, target, warmup).with_context(|| name.to_owned())?;
 
-        let (name, current, mut status) = (name.to_owned(), average(proposal), MetricStatus::default());
+        let average_value = Some(Quantity(resource.spell(Amount::from_milli(proposal.value))));
+        let current = MetricValueStatus { average_value, ..average(proposal) };
+        let (name, mut status) = (name.to_owned(), MetricStatus::default());
         let label = container.map_or_else(|| name.clone(), |container| format!("{name} of the container {container}"));
         let warning = (!left_out.is_empty()).then(|| {
             format!(
@@ -124,7 +120,9 @@ impl<E: Externals> Survey<'_, E> {
             }
             None => status.resource = Some(ResourceMetricStatus { name, current }),
         }
-        Ok(Measurement { proposal, status, label, warning })
+        let amount = || resource.readable(Amount::from_milli(proposal.value));
+        let figure = proposal.utilization.map_or_else(amount, |percent| format!("{percent}% of requests"));
+        Ok(Measurement { proposal, status, label, figure, warning })
     }
 
     async fn of_pods(&self, PodsMetricSource { metric, target }: &PodsMetricSource) -> Result<Measurement> {

@@ -93,7 +93,7 @@ impl<'a> Autoscaler<'a> {
                 let decision = history.decide(&situation, strongest.proposal.replicas);
                 report.decided(decision);
                 let cause = match (strongest.proposal.replicas > current, decision.replicas > current) {
-                    (true, _) => strongest.cause(),
+                    (true, _) => format!("{} is at {}", strongest.label, strongest.figure),
                     (false, true) => "an earlier peak is still within the stabilisation window".to_owned(),
                     (false, false) => "All metrics below target".to_owned(),
                 };

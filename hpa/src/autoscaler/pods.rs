@@ -58,8 +58,10 @@ impl Gauge<'_> {
     fn request(self, pod: &slim::Pod) -> Result<(Amount, Vec<&str>)> {
         let (resource, name) = (self.resource, self.resource.name());
         if let Some(wanted) = self.container {
-            let container = pod.lasting().find(|container| *container.name == *wanted);
-            let container = container.with_context(|| format!("a pod has no container {wanted}"))?;
+            // A pod without the container, as while a rollout renames it, requests nothing and has no sample.
+            let Some(container) = pod.lasting().find(|container| *container.name == *wanted) else {
+                return Ok((Amount::ZERO, Vec::new()));
+            };
             let request = container.spec.requests[resource];
             return Ok((
                 request.with_context(|| format!("the container {wanted} has no {name} request; set one"))?,
