@@ -67,9 +67,6 @@ rules:
   {{- if eq $mode "hpa" }}
   - apiGroups: [""]
     resources: [secrets]
-    verbs: [create]
-  - apiGroups: [""]
-    resources: [secrets]
     resourceNames: [podfit-hpa-certs]
     verbs: [get, update]
 ---

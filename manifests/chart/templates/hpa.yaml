@@ -3,9 +3,8 @@
 
 {{- if .Values.hpa.enabled }}
 {{- $mode := include "podfit.hpa.mode" . }}
-{{- $args := list
-  "--leader-elect" (print "--leader-elect-resource-namespace=" .Release.Namespace)
-  (print "--hpa-controller=" .Values.hpa.controller) (print "--scaled-object-mode=" $mode) }}
+{{- $args := concat (include "podfit.election" . | fromYamlArray)
+  (list (print "--hpa-controller=" .Values.hpa.controller) (print "--scaled-object-mode=" $mode)) }}
 {{- $ports := eq $mode "hpa" | ternary (list (dict "name" "https" "containerPort" 6443)) list }}
 {{- $container := include "podfit.container" (dict
   "root" . "component" "hpa" "metricsPort" 8945 "args" $args "ports" $ports) }}
