@@ -4,6 +4,7 @@
 mod chart;
 mod faults;
 mod https;
+mod horizontal;
 mod real_node;
 mod recommender;
 mod simulation;

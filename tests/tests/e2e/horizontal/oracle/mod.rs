@@ -1,0 +1,159 @@
+//! The differential test: kube-controller-manager and podfit play the same scenarios in turn, in one cluster.
+
+mod scenario;
+mod stage;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::Ordering;
+use std::time::Instant;
+
+use scenario::{Metric, Pod, Scenario, Shape, Source, State};
+use stage::Stage;
+use testbed::*;
+
+const SEEDS: u64 = 200;
+const SETTINGS: [&str; 3] = [
+    "--horizontal-pod-autoscaler-sync-period=1s",
+    "--horizontal-pod-autoscaler-downscale-stabilization=1h",
+    "--horizontal-pod-autoscaler-cpu-initialization-period=1h",
+];
+
+/// Each scenario's replicas, rescales, condition reasons and figures.
+type Outcomes = BTreeMap<String, Value>;
+
+/// Where podfit differs on purpose, with the replicas of kube-controller-manager and of podfit.
+fn differences() -> Vec<(Scenario, i64, i64)> {
+    let cpu = || {
+        vec![Metric::resource(
+            Source::Cpu,
+            false,
+            json!({"type": "Utilization", "averageUtilization": 60}),
+            [Some(900); 2],
+        )]
+    };
+    let idle_neighbours = [vec![Pod::ready(); 4], vec![Pod { foreign: true, share: 33, ..Pod::ready() }; 4]].concat();
+    let shared_labels = Scenario { metrics: cpu(), pods: idle_neighbours, ..Scenario::steady("shared-labels", 4) };
+    let bare = vec![Pod { shape: Shape::BareSidecar, ..Pod::ready() }; 4];
+    let bare_sidecar = Scenario { metrics: cpu(), pods: bare, ..Scenario::steady("bare-sidecar", 4) };
+    let surge = Scenario {
+        metrics: vec![Metric::external(
+            "surge",
+            json!({"type": "AverageValue", "averageValue": "10"}),
+            [Some(205_000); 2],
+        )],
+        replicas: 20,
+        ..Scenario::steady("surge", 22)
+    };
+    let overloaded = Scenario {
+        metrics: vec![Metric::external("overloaded", json!({"type": "Value", "value": "100"}), [Some(300_000); 2])],
+        pods: vec![Pod { state: State::Lapsed, ..Pod::ready() }; 4],
+        behavior: json!({
+            "scaleUp": {"policies": [{"type": "Pods", "value": 20, "periodSeconds": 1800}]},
+            "scaleDown": {"stabilizationWindowSeconds": 0},
+        }),
+        ..Scenario::steady("overloaded", 4)
+    };
+    vec![(shared_labels, 4, 6), (bare_sidecar, 4, 6), (surge, 22, 20), (overloaded, 1, 12)]
+}
+
+#[test]
+fn seeded_scenarios_end_as_they_do_under_kube_controller_manager() {
+    let gates = "--feature-gates=HPAConfigurableTolerance=true,HPAScaleToZero=true";
+    let api_server_flags = &[gates, "--disable-admission-plugins=ServiceAccount"];
+    let cluster =
+        Cluster::start(Options { controllers: "", simulated_node: false, api_server_flags, ..Options::default() });
+    let scenarios = (0..SEEDS).map(Scenario::seeded).chain(differences().into_iter().map(|(scenario, ..)| scenario));
+    let stage = Stage::set(&cluster, scenarios.collect());
+
+    let observe = begin(&cluster, &stage);
+    let oracle = super::built_in_controller(&cluster, &[&SETTINGS[..], &[gates]].concat());
+    let expected = [0, 1].map(|act| {
+        stage.act.store(act, Ordering::SeqCst);
+        settle(&stage, &observe)
+    });
+    drop(oracle);
+
+    let observe = begin(&cluster, &stage);
+    let worker =
+        cluster.start_component("hpa", &[&SETTINGS[..], &["--hpa-controller", "--kube-api-qps=1000"]].concat());
+    for (act, expected) in expected.iter().enumerate() {
+        stage.act.store(act, Ordering::SeqCst);
+        let start = Instant::now();
+        let unlike = wait_up_to(seconds(300), "podfit to settle", || {
+            worker.wait_passes(1);
+            let actual = observe();
+            let seeded = stage.scenarios.iter().take(SEEDS as usize);
+            let unlike = seeded.filter(|it| actual[&it.name] != expected[&it.name]);
+            let unlike: Vec<_> = unlike
+                .map(|it| format!("{it:?}\n  oracle {}\n  podfit {}", expected[&it.name], actual[&it.name]))
+                .collect();
+            (unlike.is_empty() || start.elapsed() > seconds(90)).then_some(unlike)
+        });
+        assert!(unlike.is_empty(), "{} scenarios differ in act {act}:\n{}", unlike.len(), unlike.join("\n"));
+    }
+
+    check_coverage(&expected);
+    let actual = observe();
+    for (Scenario { name, .. }, theirs, ours) in differences() {
+        assert_eq!([&expected[1][&name]["replicas"], &actual[&name]["replicas"]], [theirs, ours], "{name}");
+    }
+    wait("a warning that names the container", || {
+        let events = cluster.within("bare-sidecar").list("events");
+        events.iter().any(|event| event["reason"] == "MissingRequest" && event["message"].text().contains("proxy"))
+    });
+}
+
+/// Resets the stage, and returns a way to read the outcomes since.
+fn begin(cluster: &Cluster, stage: &Stage) -> impl Fn() -> Outcomes {
+    stage.reset(cluster);
+    let by_name = |path| -> Outcomes {
+        let list = cluster.call("GET", path, &Value::Null).unwrap();
+        list["items"].items().iter().map(|item| (item.name().to_owned(), item.clone())).collect()
+    };
+    let generation = |target: &Value| target["metadata"]["generation"].as_i64().unwrap();
+    let before = by_name("/apis/apps/v1/replicasets");
+    move || {
+        let targets = by_name("/apis/apps/v1/replicasets");
+        let outcome = |(name, hpa): (String, Value)| {
+            let (status, target) = (&hpa["status"], &targets[&name]);
+            let condition =
+                |kind| format!("{} {}", hpa.condition(kind)["status"].text(), hpa.condition(kind)["reason"].text());
+            let outcome = json!({
+                "replicas": target["spec"]["replicas"],
+                "rescales": generation(target) - generation(&before[&name]),
+                "counts": [status["currentReplicas"].as_i64().unwrap_or(0), status["desiredReplicas"]],
+                "scaled": status["lastScaleTime"].is_string(),
+                "conditions": (["AbleToScale", "ScalingActive", "ScalingLimited"].map(condition)),
+                "metrics": status["currentMetrics"].items(),
+            });
+            (name, outcome)
+        };
+        by_name("/apis/autoscaling/v2/horizontalpodautoscalers").into_iter().map(outcome).collect()
+    }
+}
+
+/// Waits until nothing has changed over two rounds of the oracle's queue.
+fn settle(stage: &Stage, observe: impl Fn() -> Outcomes) -> Outcomes {
+    let round: usize = stage.scenarios.iter().map(|scenario| scenario.metrics.len()).sum();
+    let mut last = Outcomes::new();
+    wait_up_to(seconds(600), "kube-controller-manager to settle", || {
+        let reads = stage.reads.load(Ordering::SeqCst);
+        wait("two rounds", || stage.reads.load(Ordering::SeqCst) >= reads + 2 * round);
+        let now = observe();
+        (std::mem::replace(&mut last, now.clone()) == now).then_some(now)
+    })
+}
+
+/// The seeds must reach every reason, or agreement would mean little.
+fn check_coverage(acts: &[Outcomes]) {
+    let outcomes = || acts.iter().flat_map(Outcomes::values);
+    let seen: BTreeSet<_> =
+        outcomes().flat_map(|it| it["conditions"].items()).filter_map(|it| it.text().split(' ').nth(1)).collect();
+    let reasons = "SucceededGetScale ReadyForNewScale ScaleUpStabilized ScaleDownStabilized ValidMetricFound ScalingDisabled \
+        FailedGetResourceMetric FailedGetContainerResourceMetric FailedGetPodsMetric FailedGetObjectMetric \
+        FailedGetExternalMetric DesiredWithinRange ScaleUpLimit ScaleDownLimit TooManyReplicas TooFewReplicas";
+    let missed: Vec<_> = reasons.split(' ').filter(|reason| !seen.contains(reason)).collect();
+    assert!(missed.is_empty(), "no scenario ends in {missed:?}");
+    let scaled = acts[1].values().filter(|it| it["scaled"] == true).count();
+    assert!(scaled > SEEDS as usize / 3, "only {scaled} scenarios are rescaled");
+}
