@@ -205,6 +205,16 @@ fn node_floor(text: &str) -> Result<NodeFloor, String> {
     Ok(NodeFloor { base: amount(base)?, extra: amount(extra)? })
 }
 
+impl Model {
+    /// As users write it.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Histogram => "histogram",
+            Self::Adaptive => "adaptive",
+        }
+    }
+}
+
 impl std::str::FromStr for Model {
     type Err = String;
 

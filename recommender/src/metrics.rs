@@ -10,13 +10,13 @@ use podfit_api::duration::elapsed;
 use podfit_api::vpa::Vpa;
 use podfit_api::{ByResource, Resource};
 use podfit_cluster::metrics::{self, Buckets, Counters, EXECUTION_BUCKETS, Gauges, Histograms, REQUEST_BUCKETS};
-use podfit_model::{Cause, Kill};
+use podfit_model::{Cause, Kill, Sample};
 
 use self::board::Board;
 use self::quality::Quality;
 use crate::advice::Advice;
 use crate::archive::Observer;
-use crate::record::{Key, Reading};
+use crate::record::Key;
 use crate::subject::Subject;
 
 const LATENCY_BUCKETS: Buckets = Buckets(&[
@@ -100,7 +100,7 @@ impl Metrics {
     }
 
     /// Compares each of a VPA's new readings with its target.
-    pub fn usage_observer(&self, vpa: &Vpa) -> impl FnMut(&str, &[Reading]) {
+    pub fn usage_observer(&self, vpa: &Vpa) -> impl FnMut(&str, &[Sample]) {
         move |container, readings| {
             let targets = self.board.targets(&Key::of(vpa), container);
             for resource in Resource::ALL {

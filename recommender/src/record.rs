@@ -32,13 +32,6 @@ impl std::fmt::Display for Key {
     }
 }
 
-/// One container's reading from a source of usage, in millicores and bytes.
-#[derive(Clone, Copy, Debug)]
-pub struct Reading {
-    pub at: UnixTime,
-    pub usage: ByResource<Option<i64>>,
-}
-
 /// The histories of one VPA.
 #[derive(Debug, Default)]
 pub struct Record {
@@ -168,8 +161,8 @@ impl Record {
         &mut self,
         subject: &Subject,
         now: UnixTime,
-        read: impl Fn(&Pod, &str) -> Option<Reading>,
-        mut counted: impl FnMut(&str, &[Reading]),
+        read: impl Fn(&Pod, &str) -> Option<Sample>,
+        mut counted: impl FnMut(&str, &[Sample]),
     ) {
         let names: Vec<Box<str>> = subject.containers(self).into_iter().map(Into::into).collect();
         let mut sampled = Vec::new();
@@ -179,7 +172,7 @@ impl Record {
             let (mut totals, mut fresh) = (ByResource::<Option<i64>>::default(), Vec::new());
             for (pod, reading) in running.filter_map(|pod| Some((pod, read(pod, &name)?))) {
                 // A node's clock may run ahead, and a sample from the future would outweigh all the others.
-                let sample = Sample { at: reading.at.min(now), usage: reading.usage, count: 1 };
+                let sample = Sample { at: reading.at.min(now), ..reading };
                 if self.entry(&name).history.add_sample(PodKey::of(&pod.meta.name), sample, &settings) {
                     fresh.push(reading);
                 }

@@ -2,18 +2,19 @@
 
 mod advice;
 mod history;
+mod horizontal;
 
 use jiff::Timestamp;
 use podfit_api::slim::Pod;
 use podfit_api::vpa::Vpa;
 use podfit_api::{ByResource, Resource};
-use podfit_model::{MINUTE, Seconds, UnixTime};
+use podfit_model::{MINUTE, Sample, Seconds, UnixTime};
 use podfit_world::{Kind, Object, World};
 use serde_json::{Value, json};
 
 use crate::advice::{Advice, advise};
 use crate::flags::Flags;
-use crate::record::{Reading, Record};
+use crate::record::Record;
 use crate::subject::Subject;
 
 const MI: i64 = 1 << 20;
@@ -81,16 +82,18 @@ impl Scene {
             Kind::Workload("Deployment"),
             json!({"metadata": {"name": "web"}, "spec": {"template": {"spec": spec}}}),
         );
-        self.run_pods(replicas, &spec, &json!({}));
+        self.run_pods(replicas, |_| json!({"spec": spec}));
     }
 
-    fn run_pods(&mut self, count: usize, spec: &Value, status: &Value) {
+    /// Runs so many pods, each with the spec and status that `pod` gives for its number.
+    fn run_pods(&mut self, count: usize, pod: impl Fn(usize) -> Value) {
         for index in count..std::mem::replace(&mut self.pods, count) {
             self.world.remove(Kind::Pod, "shop", &format!("web-{index}"));
         }
         for index in 0..count {
             let owner = json!({"kind": "Deployment", "name": "web", "controller": true});
-            let mut pod = json!({"metadata": {"name": format!("web-{index}"), "ownerReferences": [owner]}, "spec": spec, "status": status});
+            let mut pod = pod(index);
+            pod["metadata"] = json!({"name": format!("web-{index}"), "ownerReferences": [owner]});
             pod["status"]["phase"] = "Running".into();
             self.apply(Kind::Pod, pod);
         }
@@ -100,9 +103,9 @@ impl Scene {
     fn pass(&mut self, step: Seconds, usage: Option<(i64, i64)>) -> Advice {
         self.now += step;
         let (subject, now) = (Subject::new(&self.world, &self.vpa, &self.flags.model), self.now);
-        let read = |_: &Pod, _: &str| {
-            usage.map(|(cpu, memory)| Reading { at: now, usage: ByResource { cpu: Some(cpu), memory: Some(memory) } })
-        };
+        let (usage, count) =
+            (usage.map(|(cpu, memory)| ByResource { cpu: Some(cpu), memory: Some(memory) }), step / MINUTE);
+        let read = |_: &Pod, _: &str| usage.map(|usage| Sample { at: now, usage, count: count as u32 });
         self.record.sample(&subject, now, read, |_, _| {});
         self.record.review(&subject, now, |_, _, _| {});
         let advice = advise(&subject, &self.record, &self.flags.output, None, now);

@@ -11,11 +11,12 @@ use podfit_api::annotations::BASELINES;
 use podfit_api::vpa::{Vpa, VpaStatus};
 use podfit_cluster::usage::PodUsage;
 use podfit_cluster::{annotate_vpa, cause, patch_status};
+use podfit_model::Sample;
 use tokio::time::MissedTickBehavior;
 
 use super::{Recommender, now};
 use crate::advice::advise;
-use crate::record::{Key, Reading};
+use crate::record::Key;
 use crate::{store, usage};
 
 /// How many pieces of usage may be on their way at once.
@@ -112,7 +113,7 @@ impl Recommender {
             let reading = by_pod.get(&(&*pod.meta.namespace, &*pod.meta.name))?;
             let usage = reading.containers.iter().find(|usage| usage.name == container)?.usage;
             let usage = ByResource::from_fn(|resource| usage[resource].map(|amount| resource.whole(amount)));
-            Some(Reading { at: reading.timestamp.as_second(), usage })
+            Some(Sample { at: reading.timestamp.as_second(), usage, count: 1 })
         };
         for key in vpas {
             self.visit(key, |subject, record| {

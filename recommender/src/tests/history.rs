@@ -16,7 +16,7 @@ impl Scene {
         let app = json!({"name": "app", "resources": {"requests": {"memory": request}, "limits": {"memory": limit}}});
         let terminated = json!({"reason": "OOMKilled", "finishedAt": Timestamp::from_second(self.now + 1).unwrap()});
         let status = json!({"name": "app", "state": {"waiting": {}}, "lastState": {"terminated": terminated}});
-        self.run_pods(1, &json!({"containers": [app]}), &json!({"containerStatuses": [status]}));
+        self.run_pods(1, |_| json!({"spec": {"containers": [app]}, "status": {"containerStatuses": [status]}}));
         self.pass(2, None);
     }
 }

@@ -1,0 +1,201 @@
+//! `kubectl podfit replay`: what each model would have reserved for a history of usage.
+
+mod input;
+mod plot;
+mod report;
+mod score;
+mod simulate;
+mod source;
+
+use std::io::Write;
+use std::num::NonZero;
+use std::path::PathBuf;
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use clap::ValueEnum;
+use indicatif::ProgressBar;
+use podfit_api::annotations::Model;
+use podfit_api::{ByResource, Selector, duration};
+use podfit_model::{MINUTE, Seconds, UnixTime};
+use podfit_recommender::archive::ArchiveFlags;
+use podfit_recommender::flags::{ModelFlags, OutputFlags};
+
+/// Compare the models on a history of usage. It needs no cluster
+#[derive(clap::Args)]
+#[command(mut_arg("history_resolution", |arg| arg.default_value("5m")))]
+#[command(mut_arg("model", |arg| arg.help("histogram or adaptive; without it, both side by side")))]
+pub struct Args {
+    /// CSV files, plain or gzipped, with t_seconds,cpu_cores,memory_bytes; with --prometheus, workloads as KIND/NAME
+    #[arg(required = true, value_name = "FILE")]
+    inputs: Vec<String>,
+    /// What to print; csv is the request in force at each row of one history, under one model
+    #[arg(short, long, value_name = "FORMAT", default_value = "table")]
+    output: Format,
+    /// Also draw usage against each model's request, as SVG
+    #[arg(long, value_name = "FILE")]
+    plot: Option<PathBuf>,
+    /// How much of the start of each history is left out of the scores
+    #[arg(long, value_name = "DURATION", default_value = "2d", value_parser = duration::parse)]
+    warm_up: Duration,
+    /// Read the workloads' usage from this Prometheus server
+    #[arg(long, value_name = "URL")]
+    prometheus: Option<String>,
+    /// With --prometheus, only this container
+    #[arg(short, long, value_name = "NAME", requires = "prometheus")]
+    container: Option<String>,
+    /// With --metric-for-pod-labels, the labels of further pods that count as the workload's
+    #[arg(short = 'l', long, value_name = "SELECTOR", requires = "metric_for_pod_labels")]
+    selector: Option<Selector>,
+    #[command(flatten)]
+    model: ModelFlags,
+    #[command(flatten)]
+    rounding: OutputFlags,
+    #[command(flatten)]
+    archive: ArchiveFlags,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Format {
+    Table,
+    Json,
+    Csv,
+}
+
+/// One container's usage.
+struct Series {
+    name: String,
+    /// At least one, in order of time.
+    points: Vec<Point>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Point {
+    at: UnixTime,
+    /// Millicores and bytes, unrounded.
+    usage: ByResource<f64>,
+}
+
+/// Millicores and bytes.
+type Request = ByResource<i64>;
+
+/// A series, and for each model the request in force at each of its points.
+struct Run<'a> {
+    series: &'a Series,
+    requests: Vec<Vec<Request>>,
+}
+
+impl Series {
+    /// The time that one point stands for: the median gap, so that a hole in the data counts for nothing.
+    fn interval(&self) -> Seconds {
+        let mut gaps: Vec<_> = self.points.windows(2).map(|pair| pair[1].at - pair[0].at).collect();
+        gaps.sort_unstable();
+        gaps.get(gaps.len().saturating_sub(1) / 2).copied().unwrap_or(MINUTE)
+    }
+}
+
+/// Runs the command. `namespace` is that of any workloads.
+pub async fn run(args: &Args, namespace: &str, out: &mut impl Write) -> anyhow::Result<()> {
+    let models = match args.model.model {
+        None if args.output != Format::Csv => vec![Model::Histogram, Model::Adaptive],
+        chosen => vec![chosen.unwrap_or_default()],
+    };
+    let names: Vec<_> = models.iter().map(|model| model.name()).collect();
+    let series = source::read(args, namespace).await?;
+    ensure!(
+        args.output != Format::Csv || series.len() == 1,
+        "--output=csv is for one history; give one file, or --container"
+    );
+
+    let runs = replay_all(&series, &models, args)?;
+    if let Some(path) = &args.plot {
+        std::fs::write(path, plot::draw(&runs, &names)?).with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    let text = match args.output {
+        Format::Csv => report::csv(&runs[0]),
+        Format::Json => report::Report::of(&runs, &names, args.warm_up)?.json(),
+        Format::Table => report::Report::of(&runs, &names, args.warm_up)?.table(),
+    };
+    Ok(out.write_all(text.as_bytes())?)
+}
+
+/// Replays every series under every model, on all cores.
+fn replay_all<'a>(series: &'a [Series], models: &[Model], args: &Args) -> anyhow::Result<Vec<Run<'a>>> {
+    let progress = ProgressBar::new((series.len() * models.len()) as u64);
+    let replay = |series: &'a Series| {
+        let requests = models.iter().map(|model| {
+            let requests = simulate::requests(series, *model, &args.model, &args.rounding);
+            progress.inc(1);
+            requests
+        });
+        anyhow::Ok(Run { series, requests: requests.collect::<anyhow::Result<_>>()? })
+    };
+    let share = series.len().div_ceil(thread::available_parallelism().map_or(1, NonZero::get));
+    let runs = thread::scope(|scope| {
+        let workers: Vec<_> =
+            series.chunks(share).map(|part| scope.spawn(|| part.iter().map(replay).collect::<Vec<_>>())).collect();
+        workers
+            .into_iter()
+            .flat_map(|worker| worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            .collect()
+    });
+    progress.finish_and_clear();
+    runs
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+    use podfit_model::{DAY, HOUR};
+
+    use super::*;
+
+    pub(super) fn args(words: &[&str]) -> Args {
+        #[derive(Parser)]
+        struct Command {
+            #[command(flatten)]
+            args: Args,
+        }
+        Command::parse_from([&["replay"], words].concat()).args
+    }
+
+    /// Replays four days in which CPU is 4 cores for eight hours a day, and else half a core.
+    async fn replay(flags: &[&str]) -> anyhow::Result<String> {
+        let row = |at: i64| format!("{at},{},1000000000\n", if at % DAY < 8 * HOUR { 4.0 } else { 0.5 });
+        let mut file = tempfile::Builder::new().prefix("a<b&c").tempfile()?;
+        write!(file, "t_seconds,cpu_cores,memory_bytes\n{}", (0..4 * DAY).step_by(600).map(row).collect::<String>())?;
+        let mut out = Vec::new();
+        run(&args(&[flags, &[&file.path().to_string_lossy()]].concat()), "default", &mut out).await?;
+        Ok(String::from_utf8(out)?)
+    }
+
+    #[tokio::test]
+    async fn the_models_are_compared_and_drawn() {
+        let plot = tempfile::NamedTempFile::new().unwrap();
+        let json = replay(&["--output=json", "--plot", &plot.path().to_string_lossy()]).await.unwrap();
+        let scores: serde_json::Value = serde_json::from_str(&json).unwrap();
+        let reserved = |model: &str| scores["models"][model]["cpu_reserved_core_hours"].as_f64().unwrap();
+        assert!(
+            (reserved("histogram") / 48.0 - 4.742).abs() < 1e-9 && reserved("adaptive") < 0.5 * reserved("histogram"),
+            "{json}"
+        );
+        assert!(replay(&[]).await.unwrap().contains(&format!("{:.1}", reserved("adaptive"))));
+
+        let svg = std::fs::read_to_string(plot.path()).unwrap();
+        assert!(svg.matches("<polyline").count() == 6 && svg.contains("a&lt;b&amp;c"));
+    }
+
+    #[tokio::test]
+    async fn csv_has_a_row_for_each_input_row_and_follows_the_models_flags() {
+        let csv = replay(&["--model=adaptive", "--output=csv", "--pod-recommendation-min-memory-mb=16"]).await.unwrap();
+        let rows: Vec<_> = csv.lines().collect();
+        assert_eq!(rows[..2], ["t_seconds,cpu_request_cores,memory_request_bytes", "0,0.025,16777216"]);
+        assert!(rows.len() == 1 + 4 * 144 && rows[2].starts_with("600,4."), "{}", rows[2]);
+    }
+
+    #[tokio::test]
+    async fn a_history_that_is_all_warm_up_is_refused_with_the_cure() {
+        assert!(replay(&["--warm-up=5d"]).await.unwrap_err().to_string().contains("shorten --warm-up"));
+    }
+}

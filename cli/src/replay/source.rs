@@ -1,0 +1,83 @@
+//! Where histories come from: files, or a workload in Prometheus.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io;
+
+use anyhow::{Context, bail, ensure};
+use podfit_api::ByResource;
+use podfit_model::UnixTime;
+use podfit_recommender::archive::{Archive, Target, name_pattern};
+
+use super::{Args, Point, Series, input};
+
+/// What kubectl calls each kind.
+const KINDS: [(&str, &[&str]); 8] = [
+    ("Deployment", &["deployment", "deploy"]),
+    ("StatefulSet", &["statefulset", "sts"]),
+    ("DaemonSet", &["daemonset", "ds"]),
+    ("ReplicaSet", &["replicaset", "rs"]),
+    ("ReplicationController", &["replicationcontroller", "rc"]),
+    ("CronJob", &["cronjob", "cj"]),
+    ("Job", &["job"]),
+    ("Pod", &["pod", "po"]),
+];
+
+pub async fn read(args: &Args, namespace: &str) -> anyhow::Result<Vec<Series>> {
+    let Some(address) = &args.prometheus else {
+        return args.inputs.iter().map(|name| from_file(name).with_context(|| format!("cannot read {name}"))).collect();
+    };
+    let archive = Archive::new(address, args.archive.clone(), Box::new(|_, _| {}))?;
+    let mut all = Vec::new();
+    for workload in &args.inputs {
+        let target =
+            Target { namespace: namespace.into(), pattern: pattern(workload)?, selector: args.selector.clone() };
+        let mut found = from_archive(&archive, &target).await?;
+        found.retain(|series| args.container.as_ref().is_none_or(|wanted| *wanted == series.name));
+        ensure!(
+            !found.is_empty(),
+            "Prometheus has no usage of {workload} in the namespace {namespace}; check both, --container, and the names of \
+             the metrics and labels in --help"
+        );
+        all.extend(found.into_iter().map(|series| Series { name: format!("{workload} {}", series.name), ..series }));
+    }
+    Ok(all)
+}
+
+fn from_file(name: &str) -> anyhow::Result<Series> {
+    let points = if name == "-" { input::read(io::stdin()) } else { input::read(File::open(name)?) };
+    Ok(Series { name: name.into(), points: points? })
+}
+
+/// A series for each container. All its pods get one request, so each point is that of the busiest.
+async fn from_archive(archive: &Archive, target: &Target) -> anyhow::Result<Vec<Series>> {
+    let now = jiff::Timestamp::now().as_second();
+    let start = archive.start(now, now).context("--history-length is shorter than --history-resolution")?;
+    let mut peaks = BTreeMap::<String, BTreeMap<UnixTime, ByResource<Option<i64>>>>::new();
+    let note = |container: &str, _: &str, sample: podfit_model::Sample| {
+        let peak = peaks.entry(container.into()).or_default().entry(sample.at).or_default();
+        *peak = ByResource::from_fn(|resource| peak[resource].max(sample.usage[resource]));
+    };
+    archive.read(target, (start, now), note).await?;
+
+    let point = |(at, usage): (UnixTime, ByResource<Option<i64>>)| {
+        Some(Point { at, usage: ByResource { cpu: usage.cpu? as f64, memory: usage.memory? as f64 } })
+    };
+    let series =
+        peaks.into_iter().map(|(name, peaks)| Series { name, points: peaks.into_iter().filter_map(point).collect() });
+    Ok(series.filter(|series| !series.points.is_empty()).collect())
+}
+
+/// The pods' names for `deployment/web`, `deploy/web`, `deployments.apps/web` or just `web`.
+fn pattern(workload: &str) -> anyhow::Result<String> {
+    let (kind, name) = workload.split_once('/').unwrap_or(("deployment", workload));
+    let kind = kind.split('.').next().unwrap_or(kind).to_lowercase();
+    let is_it = |alias: &&str| kind == *alias || kind.strip_suffix('s') == Some(alias);
+    match KINDS.iter().find(|(_, aliases)| aliases.iter().any(is_it)) {
+        Some((kind, _)) => Ok(name_pattern(kind, name)),
+        None => bail!(
+            "{workload} is of no built-in kind; write KIND/NAME with one of {}",
+            KINDS.map(|(_, names)| names[0]).join(", ")
+        ),
+    }
+}
