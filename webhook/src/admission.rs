@@ -1,10 +1,11 @@
 //! Which verdict a request gets. Everything here is answered from memory.
 
 use anyhow::Context;
+use jiff::Timestamp;
 use podfit_api::slim::Pod;
-use podfit_api::vpa::Gates;
 use podfit_cluster::Cache;
 use podfit_cluster::flags::Scope;
+use podfit_sizing::Settings;
 use serde_json::value::RawValue;
 
 use crate::review::{Request, Verdict};
@@ -13,7 +14,7 @@ use crate::{heartbeat, pod, vpa};
 pub struct Admission {
     pub cache: Cache,
     pub scope: Scope,
-    pub gates: Gates,
+    pub settings: Settings,
 }
 
 /// What a request is about.
@@ -45,7 +46,8 @@ impl Admission {
             Subject::Vpa if heartbeat::is_probe(request) => Ok(heartbeat::answer(&self.cache)),
             Subject::Vpa => {
                 let old = request.old_object.map(|old| serde_json::from_str(old.get())).transpose()?;
-                Ok(vpa::review(&serde_json::from_str(object()?.get())?, old.as_ref(), self.gates))
+                let new = serde_json::from_str(object()?.get())?;
+                Ok(vpa::review(self.cache.read().space(&request.namespace), &new, old.as_ref(), self.settings.gates))
             }
             Subject::Other => Ok(Verdict::default()),
         }
@@ -57,10 +59,12 @@ impl Admission {
         let mut pod: Pod = serde_json::from_str(json.get()).context("it cannot be read")?;
         pod.meta.namespace = namespace.into();
         let world = self.cache.read();
-        // A cache that is behind may lack the VPA, so it is no ground for a refusal.
-        if let Some(refusal) = pod::require_vpa(world.space(namespace), &pod).filter(|_| self.cache.is_current()) {
-            return Ok(refusal.into());
-        }
-        Ok(Verdict::default())
+        let space = world.space(namespace);
+        Ok(match space.vpa_for(&pod) {
+            Some(vpa) => pod::size(&world, vpa, &pod, &self.settings, Timestamp::now()).into(),
+            // A cache that is behind may lack the VPA, so it is no ground for a refusal.
+            None if !self.cache.is_current() => Verdict::default(),
+            None => pod::require_vpa(space, &pod).map(Verdict::from).unwrap_or_default(),
+        })
     }
 }

@@ -6,8 +6,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser, ValueEnum};
+use podfit_api::Amount;
 use podfit_api::duration::parse_positive;
 use podfit_cluster::flags::{Common, Features, Program, Scope};
+use podfit_sizing::Settings;
 
 /// Certificate files are always reloaded.
 pub const PROGRAM: Program = Program { address: ":8944", lease: None, ignored: &["reload-cert"] };
@@ -31,9 +33,14 @@ pub struct Flags {
     #[command(flatten)]
     pub lease: StatusLease,
     #[command(flatten)]
+    sizing: Settings,
+    /// The most CPU that a start-up boost may give a container; no limit if 0
+    #[arg(long, value_name = "QUANTITY", help_heading = "Sizing")]
+    max_allowed_cpu_boost: Option<Amount>,
+    #[command(flatten)]
     pub scope: Scope,
     #[command(flatten)]
-    pub features: Features,
+    features: Features,
     #[command(flatten)]
     pub common: Common,
 }
@@ -113,6 +120,13 @@ pub struct StatusLease {
     /// How often it is renewed, and the certificate and the registration are checked
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = parse_positive)]
     pub status_lease_update_interval: Duration,
+}
+
+impl Flags {
+    pub fn sizing(&self) -> Settings {
+        let max_cpu_boost = self.max_allowed_cpu_boost.filter(|most| *most > Amount::ZERO);
+        Settings { max_cpu_boost, gates: self.features.gates(), ..self.sizing.clone() }
+    }
 }
 
 impl AsRef<Common> for Flags {

@@ -46,7 +46,7 @@ async fn serve(flags: Flags, runtime: Runtime) -> anyhow::Result<()> {
     tokio::spawn(keeper.run(flags.lease.status_lease_update_interval, report));
     tokio::spawn(Heartbeat::new(&runtime, &flags, namespace, cache.clone()).run(runtime.shutdown.clone()));
 
-    let admission = Admission { cache, scope: flags.scope, gates: flags.features.gates() };
+    let admission = Admission { cache, settings: flags.sizing(), scope: flags.scope };
     let routes = server::routes(admission, &runtime.metrics);
     podfit_certs::serve(listener, config, routes, runtime.shutdown.cancelled_owned()).await.context("the server failed")
 }

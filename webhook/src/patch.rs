@@ -10,7 +10,6 @@ use serde_json::{Value, json};
 #[derive(Debug, Default, Serialize)]
 pub struct Patch(Vec<PatchOperation>);
 
-#[cfg_attr(not(test), expect(dead_code))]
 impl Patch {
     /// A patch that sets one field.
     pub fn setting(path: &[&str], value: Value) -> Self {

@@ -1,17 +1,32 @@
 //! The verdict on a new pod.
 
+use jiff::Timestamp;
 use podfit_api::annotations::REQUIRE_VPA;
 use podfit_api::slim::Pod;
-use podfit_cluster::Space;
+use podfit_api::vpa::Vpa;
+use podfit_cluster::{Space, World};
+use podfit_sizing::{Settings, admit};
 
+use crate::patch::Patch;
 use crate::review::Refusal;
+
+/// The patch that gives a pod what its VPA has for it.
+pub fn size(world: &World, vpa: &Vpa, pod: &Pod, settings: &Settings, now: Timestamp) -> Patch {
+    let admission = admit(world, vpa, pod, settings, now);
+    let mut patch = Patch::default();
+    for (index, resources) in &admission.resources {
+        patch.resize(&pod.containers[*index], resources);
+    }
+    patch.annotate(pod, admission.annotations);
+    patch
+}
 
 /// Refuses a pod that no VPA covers, if its namespace asks for that.
 ///
 /// A VPA that cannot be read may be the one that covers it. A mirror pod runs already, and refusing it would only hide it.
 pub fn require_vpa(space: &Space, pod: &Pod) -> Option<Refusal> {
     let required = space.namespace()?.meta.labels.get(REQUIRE_VPA)?.eq_ignore_ascii_case("true");
-    if !required || pod.traits.mirror || space.vpa_for(pod).is_some() || space.unreadable_vpas().next().is_some() {
+    if !required || pod.traits.mirror || space.unreadable_vpas().next().is_some() {
         return None;
     }
     let (namespace, name) = (&pod.meta.namespace, &pod.meta.name);

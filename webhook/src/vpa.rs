@@ -1,20 +1,23 @@
 //! The verdict on a VerticalPodAutoscaler that is being created or changed.
 
 use podfit_api::vpa::{Findings, Gates, Vpa, validate};
+use podfit_cluster::Space;
+use podfit_sizing::policy_conflicts;
 use serde_json::{Value, json};
 
 use crate::patch::Patch;
 use crate::review::{Refusal, Verdict};
 
 /// Refuses a VPA with all its faults, or admits it with warnings and with the default update mode written out.
-pub fn review(new: &Value, old: Option<&Value>, gates: Gates) -> Verdict {
+pub fn review(space: &Space, new: &Value, old: Option<&Value>, gates: Gates) -> Verdict {
     let (vpa, old) = (read(new), old.map(read));
-    let Findings { errors, warnings } = match (&vpa, &old) {
+    let Findings { errors, mut warnings } = match (&vpa, &old) {
         (Ok(vpa), _) => validate(vpa, old.as_ref().and_then(|old| old.as_ref().ok()), gates),
         // An object that was stored with this fault must stay editable, if only to remove a finalizer.
         (Err(fault), Some(Err(old))) if fault == old => Findings { warnings: vec![fault.clone()], errors: Vec::new() },
         (Err(fault), _) => Findings { errors: vec![fault.clone()], warnings: Vec::new() },
     };
+    warnings.extend(vpa.iter().flat_map(|vpa| policy_conflicts(space, vpa)));
     if !errors.is_empty() {
         return Verdict { warnings, ..Refusal::Invalid(errors).into() };
     }
@@ -49,7 +52,7 @@ mod tests {
     }
 
     fn faults(new: &Value, old: Option<&Value>) -> String {
-        match review(new, old, Gates::default()).refusal {
+        match review(&Space::default(), new, old, Gates::default()).refusal {
             Some(Refusal::Invalid(faults)) => faults.join("\n"),
             _ => String::new(),
         }
@@ -72,7 +75,7 @@ mod tests {
     #[test]
     fn an_object_that_was_stored_unreadable_can_be_edited_but_a_good_one_cannot_be_spoilt() {
         let bad = vpa(json!({ "updatePolicy": { "updateMode": "Sometimes" } }));
-        let verdict = review(&bad, Some(&bad), Gates::default());
+        let verdict = review(&Space::default(), &bad, Some(&bad), Gates::default());
         assert_eq!((verdict.refusal, verdict.warnings.len()), (None, 1));
         assert_ne!(faults(&bad, Some(&vpa(json!({})))), "");
     }

@@ -1,6 +1,7 @@
 //! End-to-end tests: podfit's binaries against a real control plane. One module per topic; see the `testbed` crate.
 #![cfg(test)]
 
+mod admission;
 mod chart;
 mod faults;
 mod https;
