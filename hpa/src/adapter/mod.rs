@@ -16,12 +16,11 @@ use axum::{Json, Router};
 use axum_server::tls::TlsInfo;
 use http::{HeaderMap, StatusCode, Uri};
 use jiff::Timestamp;
-use k8s_openapi::api::autoscaling::v2::MetricIdentifier;
 use rustls::pki_types::UnixTime;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::autoscaler::{self, Externals};
+use crate::autoscaler;
 use crate::objects::Objects;
 use crate::scaled_object::{Entry, NAME_LABEL};
 use crate::worker::Worker;
@@ -139,7 +138,7 @@ impl Adapter {
             current = size.replicas;
             ready = size.selector.map_or(0, |selector| autoscaler::ready(&targets.pods(namespace, target, &selector)));
         }
-        instance.value(&MetricIdentifier { name: metric.into(), selector: None }, current, ready).await
+        instance.clone().answer(metric, current, ready).await
     }
 }
 

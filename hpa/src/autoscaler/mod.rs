@@ -121,6 +121,7 @@ impl<'a> Autoscaler<'a> {
     ) -> Option<Measurement> {
         let Some(selector) = &size.selector else {
             let message = "the target's /scale has no selector; set its CRD's labelSelectorPath";
+            report.warnings.push(("SelectorRequired", message.into()));
             report.stop("InvalidSelector", message.into());
             return None;
         };

@@ -101,10 +101,10 @@ impl Plan {
         let spec = &object.spec;
         ensure!(object.name_any().len() <= 63, "its name is over 63 characters");
         let Triggers { resources, external: triggers } = Triggers::parse(&spec.triggers)?;
-        ensure!(
-            resources.is_empty(),
-            "cpu and memory triggers measure running pods, and cannot start Jobs; remove them"
-        );
+        if !resources.is_empty() {
+            let message = "cpu and memory triggers measure running pods, and are ignored in a ScaledJob";
+            worker.warn(&Actor::of::<ScaledJob>(&object.metadata), "TriggerIgnored", message.into());
+        }
         triggers.iter().try_for_each(|trigger| trigger.target().map(drop))?;
         let scope = Scope {
             namespace: object.metadata.namespace.clone().unwrap_or_default(),

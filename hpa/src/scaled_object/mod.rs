@@ -11,6 +11,7 @@ mod signal;
 mod task;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use k8s_openapi::api::autoscaling::v2::MetricIdentifier;
@@ -25,9 +26,12 @@ use crate::triggers::{Feed, Freshness, Keyring, Scope, Workload};
 use crate::worker::Worker;
 use crate::{keda, target};
 use plan::Plan;
+use signal::Signal;
 
 /// The label by which an external metric's selector names its ScaledObject.
 pub const NAME_LABEL: &str = "scaledobject.keda.sh/name";
+
+const PATIENCE_AFTER_FAILURE: Duration = Duration::from_millis(50);
 
 /// A ScaledObject as the worker keeps it.
 pub struct Entry {
@@ -88,16 +92,40 @@ impl Instance {
         };
         Ok(Self { feed: Feed::new(keyring, scope, &plan.triggers.external, object.status.as_ref()), plan })
     }
+
+    /// The value of `metric` for another controller, as [`Externals::value`] gives it.
+    ///
+    /// kube-controller-manager syncs five HPAs at a time, so a few sources that hang would make all its others late.
+    /// Once a source has failed, the caller therefore gets that failure again unless the source answers at once.
+    pub async fn answer(self: Arc<Self>, metric: &str, current: i32, ready: usize) -> Result<i64> {
+        let signal = self.signal(metric)?;
+        let Some(failing) = self.feed.failing(signal.inputs.clone()) else {
+            return self.read(signal, current, ready).await;
+        };
+        let (instance, name) = (self.clone(), signal.name.clone());
+        let retry = tokio::spawn(async move { instance.read(instance.signal(&name)?, current, ready).await });
+        match tokio::time::timeout(PATIENCE_AFTER_FAILURE, retry).await {
+            Ok(value) => value?,
+            Err(_) => signal.value(signal.level(&failing, self.plan.fallback.as_ref(), current), ready),
+        }
+    }
+
+    /// Kubernetes' clients lower-case a metric's name.
+    fn signal(&self, metric: &str) -> Result<&Signal> {
+        let signal = self.plan.signals.iter().find(|signal| signal.name.to_lowercase() == metric.to_lowercase());
+        signal.context("the ScaledObject has no such metric")
+    }
+
+    async fn read(&self, signal: &Signal, current: i32, ready: usize) -> Result<i64> {
+        let Plan { triggers, fallback, interval, .. } = &self.plan;
+        let outcomes = self.feed.read(&triggers.external, signal.inputs.clone(), Freshness::Query(*interval * 2)).await;
+        signal.value(signal.level(&outcomes, fallback.as_ref(), current), ready)
+    }
 }
 
 impl Externals for Instance {
     async fn value(&self, metric: &MetricIdentifier, current: i32, ready: usize) -> Result<i64> {
-        let Plan { signals, triggers, fallback, .. } = &self.plan;
-        // Kubernetes' clients lower-case the name.
-        let signal = signals.iter().find(|signal| signal.name.to_lowercase() == metric.name.to_lowercase());
-        let signal = signal.context("the ScaledObject has no such metric")?;
-        let outcomes = self.feed.read(&triggers.external, signal.inputs.clone(), Freshness::Query).await;
-        signal.value(signal.level(&outcomes, fallback.as_ref(), current), ready)
+        self.read(self.signal(&metric.name)?, current, ready).await
     }
 }
 

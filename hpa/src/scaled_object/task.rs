@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use super::activity::{Activity, Cooldown, Step};
 use super::generated::{self, Keeper};
 use super::plan::{self, Pause, Plan};
-use super::signal::{COMPOSITE, Level};
+use super::signal::{COMPOSITE, Level, Signal};
 use super::{Entry, Instance};
 use crate::autoscaler::{self, ABLE, ACTIVE, Autoscaler, Request};
 use crate::keda;
@@ -193,9 +193,7 @@ impl<'a> Task<'a> {
     /// Works out whether the object is active, and puts each trigger's part in that into the status.
     fn judge(&mut self, plan: &Plan, outcomes: &[Outcome], current: i32) -> Activity {
         let status = &mut self.status;
-        let level = |signal: &super::signal::Signal| {
-            signal.level(&outcomes[signal.inputs.clone()], plan.fallback.as_ref(), current)
-        };
+        let level = |signal: &Signal| signal.level(&outcomes[signal.inputs.clone()], plan.fallback.as_ref(), current);
         let levels: Vec<_> = plan.signals.iter().map(level).collect();
         let activities: Vec<_> =
             plan.signals.iter().zip(&levels).map(|(signal, level)| Activity::of(signal, level)).collect();

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use futures::future::join_all;
@@ -10,6 +11,9 @@ use podfit_api::keda::Status;
 
 use super::{Access, External, Keyring, Reading, Scope};
 use crate::lock;
+
+/// How long credentials that work are used before they are looked up again, so that revoking one has an effect.
+const ACCESS_LIFETIME: Duration = Duration::from_mins(10);
 
 /// How one read went.
 #[derive(Clone, Debug, PartialEq)]
@@ -25,8 +29,9 @@ pub struct Outcome {
 pub enum Freshness {
     /// A poll, which always asks the source.
     Poll,
-    /// The replica engine, which gets the last poll's outcome from a trigger with `useCachedMetrics`.
-    Query,
+    /// The replica engine, which gets the last poll's outcome from a trigger with `useCachedMetrics`, if that is no
+    /// older than this. A replica that has stopped polling then reads for itself.
+    Query(Duration),
 }
 
 /// The running state of one object's external triggers.
@@ -39,9 +44,10 @@ pub struct Feed {
 #[derive(Default)]
 struct State {
     /// Dropped by a failure, so that the next read picks up rotated credentials.
-    access: Option<Arc<Access>>,
+    access: Option<(Instant, Arc<Access>)>,
     failures: i32,
-    polled: Option<Outcome>,
+    latest: Option<Outcome>,
+    polled: Option<(Instant, Outcome)>,
 }
 
 impl Feed {
@@ -59,9 +65,17 @@ impl Feed {
         join_all(positions.map(|position| self.outcome(&triggers[position], &self.states[position], freshness))).await
     }
 
+    /// The latest outcomes at `positions`, if all have been read and one of them failed.
+    pub fn failing(&self, positions: Range<usize>) -> Option<Vec<Outcome>> {
+        let latest: Option<Vec<_>> = self.states[positions].iter().map(|state| lock(state).latest.clone()).collect();
+        latest.filter(|outcomes| outcomes.iter().any(|outcome| outcome.reading.is_err()))
+    }
+
     async fn outcome(&self, trigger: &External, state: &Mutex<State>, freshness: Freshness) -> Outcome {
-        if let Some(polled) = lock(state).polled.clone().filter(|_| trigger.cached && freshness == Freshness::Query) {
-            return polled;
+        if let (Freshness::Query(oldest), Some((at, polled))) = (freshness, &lock(state).polled)
+            && at.elapsed() <= oldest
+        {
+            return polled.clone();
         }
         let reading = self.ask(trigger, state).await.map_err(|error| format!("{}: {error:#}", trigger.label));
         let labelled = |warning| format!("{}: {warning}", trigger.label);
@@ -70,19 +84,20 @@ impl Feed {
         state.failures = if reading.is_ok() { 0 } else { state.failures.saturating_add(1) };
         state.access.take_if(|_| reading.is_err());
         let outcome = Outcome { reading, failures: state.failures };
-        if freshness == Freshness::Poll {
-            state.polled = Some(outcome.clone());
+        if trigger.cached && freshness == Freshness::Poll {
+            state.polled = Some((Instant::now(), outcome.clone()));
         }
-        outcome
+        state.latest.insert(outcome).clone()
     }
 
     async fn ask(&self, trigger: &External, state: &Mutex<State>) -> Result<Reading> {
-        let known = lock(state).access.clone();
+        let known = lock(state).access.clone().filter(|(made, _)| made.elapsed() < ACCESS_LIFETIME);
         let access = match known {
-            Some(access) => access,
+            Some((_, access)) => access,
             None => {
                 let access = Arc::new(self.keyring.access(trigger, &self.scope).await?);
-                lock(state).access.insert(access).clone()
+                lock(state).access = Some((Instant::now(), access.clone()));
+                access
             }
         };
         trigger.definition.source.read(&access, Timestamp::now()).await

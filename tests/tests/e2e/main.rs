@@ -4,8 +4,8 @@
 mod admission;
 mod chart;
 mod faults;
-mod https;
 mod horizontal;
+mod https;
 mod real_node;
 mod recommender;
 mod simulation;

@@ -64,10 +64,34 @@ fn either_controller_scales_from_zero_and_back_through_the_adapter() {
     load(40);
     wait_replicas(&ns, "web", 4);
     keeps_its_hpa(&ns);
+    answers_without_waiting_for_a_failing_source(&ns, &source);
+}
+
+fn values_path(object: &str) -> String {
+    format!(
+        "/apis/external.metrics.k8s.io/v1beta1/namespaces/shop/s0-prometheus?labelSelector=scaledobject.keda.sh/name={object}"
+    )
+}
+
+fn answers_without_waiting_for_a_failing_source(ns: &Namespace, source: &Source) {
+    source.set_series("cached", &["5"]);
+    source.fail("flaky");
+    for (name, cached) in [("cached", true), ("flaky", false)] {
+        let trigger = merge(source.trigger(name), json!({"useCachedMetrics": cached}));
+        ns.apply(podless(name, 1));
+        ns.apply(scaled_object(name, &[trigger], json!({"pollingInterval": 3600})));
+    }
+    wait_condition(ns, "so", "cached", "Active", "True");
+    wait_condition(ns, "so", "flaky", "Ready", "503");
+    source.answer("cached", |_| None);
+    source.answer("flaky", |_| None);
+    assert_eq!(ns.call("GET", &values_path("cached"), &Value::Null).unwrap()["items"][0]["value"], "5");
+    let refusal = ns.call("GET", &values_path("flaky"), &Value::Null).unwrap_err();
+    assert!(refusal.message.contains("503"), "{refusal:?}");
 }
 
 fn refuses_strangers(cluster: &Cluster, port: u16) {
-    let path = "/apis/external.metrics.k8s.io/v1beta1/namespaces/shop/s0-prometheus?labelSelector=scaledobject.keda.sh/name=web";
+    let path = &values_path("web");
     assert_eq!(cluster.call("GET", path, &Value::Null).unwrap()["items"][0]["value"], "70");
     let controller = "system:serviceaccount:kube-system:horizontal-pod-autoscaler";
     let (proxy, lookalike) = (Some(cluster.front_proxy()), cluster.authority().issue("front-proxy-client", &[]));

@@ -40,7 +40,7 @@ fn a_fallback_wakes_a_workload_and_never_undercuts_another_metric() {
     let (ns, source) = (Namespace::new("so-fallback"), Source::start());
     source.fail("load");
     ns.script("busy").usage("6m", "10Mi").started_ago(seconds(3600));
-    ns.deploy("busy", 10, "10m", "");
+    ns.deploy("busy", 40, "10m", "");
     ns.apply(podless("asleep", 0));
     let fallback = json!({"fallback": {"failureThreshold": 3, "replicas": 6}});
     let cpu = json!({"type": "cpu", "metricType": "Utilization", "metadata": {"value": "60"}});
@@ -53,7 +53,7 @@ fn a_fallback_wakes_a_workload_and_never_undercuts_another_metric() {
     wait_condition(&ns, "so", "busy", "HPAActive", "True HPAActive");
     worker.restart();
     worker.wait_passes(2);
-    assert_eq!((replicas(&ns, "busy"), rescales(&ns, "busy"), replicas(&ns, "asleep")), (10, 0, 6));
+    assert_eq!((replicas(&ns, "busy"), rescales(&ns, "busy"), replicas(&ns, "asleep")), (40, 0, 6));
 
     source.set_series("load", &["20"]);
     wait_replicas(&ns, "asleep", 2);
