@@ -1,5 +1,6 @@
 //! `make demo`: podfit's binaries on a local control plane, taking the examples through each update mode.
 
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
@@ -33,6 +34,7 @@ fn main() {
     evict(&ns);
     fall_back(&ns);
     answer_an_oom_kill(&ns);
+    let _worker = scale_from_zero(&ns);
 
     heading("Asking podfit why");
     show(&ns, &["podfit", "get"]);
@@ -100,6 +102,31 @@ fn answer_an_oom_kill(ns: &Namespace) {
     let raised = |pod: &Value| limit(pod) > limit(&before);
     let after = progress("killing cache and waiting for more memory", || ns.wait_pods("cache", 1, "raised", raised));
     println!("  Its limit went from {}Mi to {}Mi.", limit(&before), limit(&after[0]));
+}
+
+fn scale_from_zero(ns: &Namespace) -> Component {
+    static ORDERS: AtomicU32 = AtomicU32::new(0);
+    heading("ScaledObject: replicas follow open orders, from zero and back");
+    let listener = runtime().block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).expect("a loopback port");
+    let url = format!("http://{}", listener.local_addr().expect("a bound address"));
+    let stats = async || json!({"open": ORDERS.load(Ordering::Relaxed)}).to_string();
+    runtime().spawn(axum::serve(listener, axum::Router::new().fallback(stats)).into_future());
+
+    let worker = ns.start("hpa", &["--scaled-object-mode=direct", "--horizontal-pod-autoscaler-sync-period=1s"]);
+    ns.deploy("packer", 0, "100m", "100Mi");
+    let trigger =
+        json!({"type": "metrics-api", "metadata": {"url": url, "valueLocation": "open", "targetValue": "50"}});
+    let spec =
+        json!({"scaleTargetRef": {"name": "packer"}, "pollingInterval": 1, "cooldownPeriod": 2, "triggers": [trigger]});
+    ns.apply(
+        json!({"apiVersion": "keda.sh/v1alpha1", "kind": "ScaledObject", "metadata": {"name": "packer"}, "spec": spec}),
+    );
+    for (orders, replicas) in [(230, 5), (0, 0)] {
+        ORDERS.store(orders, Ordering::Relaxed);
+        let pods = progress("waiting for the replicas", || ns.wait_ready("packer", replicas));
+        println!("  With {orders} orders open, at 50 for each, packer has {} pods.", pods.len());
+    }
+    worker
 }
 
 fn await_recommendation(ns: &Namespace, name: &str) {

@@ -2,6 +2,7 @@
 
 use std::process::Command;
 use std::thread::sleep;
+use std::time::Instant;
 
 use testbed::*;
 
@@ -12,12 +13,17 @@ use crate::meter::{peak_memory, watch};
 /// Measures podfit-hpa, and then the built-in controller.
 pub fn measure(load: &Load, minutes: u32) -> [Figures; 2] {
     create_autoscalers(load);
-    let ours = figures(load, &load.cluster.start_component("hpa", &["--hpa-controller"]), minutes);
+    let worker = load.cluster.start_component("hpa", &["--hpa-controller"]);
+    let ours = figures(load, &worker, minutes, || worker.metric("podfit_hpa_sync_seconds_count", &[]));
+    drop(worker);
     create_autoscalers(load);
     let mut command = Command::new(tool("kube-controller-manager"));
     command.args(["--controllers=horizontalpodautoscaling", "--leader-elect=false", "--secure-port=0"]);
     command.arg("--kubeconfig").arg(crate::peer(&load.cluster));
-    [ours, figures(load, &Process::start(command), minutes)]
+    // Each of its syncs begins by reading the target's scale.
+    let syncs =
+        || load.cluster.calls().iter().filter(|it| it.resource == "deployments/scale" && it.verb == "get").count();
+    [ours, figures(load, &Process::start(command), minutes, || syncs() as f64)]
 }
 
 fn create_autoscalers(load: &Load) {
@@ -37,16 +43,13 @@ fn create_autoscalers(load: &Load) {
     }
 }
 
-fn figures(load: &Load, controller: &Process, minutes: u32) -> Figures {
+fn figures(load: &Load, controller: &Process, minutes: u32, syncs: impl Fn() -> f64) -> Figures {
     sleep(seconds(30));
+    let (start, before) = (Instant::now(), syncs());
     let window = watch(&load.cluster, &[controller], minutes);
-    // The usage is noisy, so nearly every evaluation changes the status.
-    let evaluations = window.calls.iter().filter(|call| call.resource == "horizontalpodautoscalers/status").count();
+    let period = start.elapsed().as_secs_f64() * load.workloads as f64 / (syncs() - before);
     vec![
-        (
-            "HPA: seconds between status writes".into(),
-            f64::from(60 * minutes) * load.workloads as f64 / evaluations as f64,
-        ),
+        ("HPA: seconds between an autoscaler's syncs".into(), period),
         ("HPA: CPU-seconds a minute".into(), window.cpu[0]),
         ("HPA: API calls a minute".into(), window.calls.len() as f64 / f64::from(minutes)),
         ("HPA: peak memory, MiB".into(), peak_memory(controller)),
