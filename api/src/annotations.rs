@@ -107,7 +107,11 @@ impl Baselines {
 
     /// The annotation's value, unless there is nothing to record.
     pub fn annotation(&self) -> Option<String> {
-        serde_json::to_string(&self.0).ok().filter(|_| !self.0.is_empty())
+        serde_json::to_string(&self.0).ok().filter(|_| !self.is_empty())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
     pub fn get(&self, container: &str, resource: Resource) -> Option<Amount> {

@@ -18,15 +18,17 @@ use crate::{DAY, Histogram, History, MEBIBYTE, MINUTE, Seconds, Settings, UnixTi
 /// The most changes to one workload in any 24 hours. An answer to an OOM kill does not count.
 pub const DAILY_RESIZES: usize = 24;
 /// This many of them are never spent on shrinking.
-const KEPT_FOR_GROWTH: usize = 4;
+const KEPT_FOR_GROWTH: usize = 5;
+/// This many of those are never spent on CPU, since too little memory does more harm.
+const KEPT_FOR_MEMORY: usize = 2;
 
 pub(crate) const RECENT_HALF_LIFE: Seconds = 15 * MINUTE;
 const CPU_PERCENTILE: f64 = 0.92;
 /// The share of the gap up to the long-term percentile that is added.
 const LONG_TERM_PULL: f64 = 0.09;
-/// As a fraction of usage, and as a multiple of its square root in millicores or bytes: 42m at 1 core, and 243 MB at
+/// As a fraction of usage, and as a multiple of its square root in millicores or bytes: 42m at 1 core, and 277 MB at
 /// 1 GiB.
-const HEADROOM: ByResource<(f64, f64)> = ByResource { cpu: (0.025, 0.55), memory: (0.06, 5400.0) };
+const HEADROOM: ByResource<(f64, f64)> = ByResource { cpu: (0.025, 0.55), memory: (0.06, 6500.0) };
 
 /// CPU is left alone while it is within this fraction of what is wanted.
 const DEAD_BAND: f64 = 0.01;
@@ -35,7 +37,9 @@ const WASTE: f64 = 7.0 * MINUTE as f64;
 /// Growth overshoots by the first fraction, doubled for each growth in a row up to the second, to get ahead of a trend.
 const OVERSHOOT: (f64, f64) = (0.004, 0.25);
 /// Memory shrinks once this fraction of it is spare.
-const SPARE_MEMORY: f64 = 0.05;
+const SPARE_MEMORY: f64 = 0.04;
+/// Memory that grows is multiplied by this while its history is short or few changes are left, so that a rise takes few.
+const MEMORY_STRIDE: f64 = 1.3;
 
 /// The adaptive model's state for one container.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -68,6 +72,13 @@ pub fn follow(containers: &mut [(&mut History, &Settings)], now: UnixTime) -> bo
         moved |= follower.move_memory(history, settings, left, now);
         history.follower = Some(follower);
     }
+    if moved && left == KEPT_FOR_MEMORY + 1 {
+        // CPU may now have to stay as it is for hours, which is what the histogram model's target is made for.
+        for (history, settings) in containers.iter_mut() {
+            let lasting = history.estimate(Resource::Cpu, now, settings).map(|estimate| estimate.band.target);
+            history.follower.iter_mut().for_each(|follower| follower.cpu = follower.cpu.max(lasting));
+        }
+    }
     changes.extend(moved.then_some(now));
     for follower in containers.iter_mut().filter_map(|(history, _)| history.follower.as_mut()) {
         follower.changes.clone_from(&changes);
@@ -76,8 +87,7 @@ pub fn follow(containers: &mut [(&mut History, &Settings)], now: UnixTime) -> bo
 }
 
 impl History {
-    /// The adaptive model's request, as [`follow`] last left it, or the OOM floor if that is higher. Memory has none
-    /// until the history is a confidence interval long.
+    /// The adaptive model's request, as [`follow`] last left it, or the OOM floor if that is higher.
     pub fn adaptive_request(&self, resource: Resource, now: UnixTime, settings: &Settings) -> Option<i64> {
         let follower = self.follower.as_ref().filter(|_| settings.adaptive)?;
         match resource {
@@ -99,11 +109,11 @@ impl Follower {
 
         let held = self.cpu.unwrap_or(0) as f64;
         self.waste = if wanted < held { self.waste + (held - wanted) / held * elapsed as f64 } else { 0.0 };
-        if left == 0 {
+        if left <= KEPT_FOR_MEMORY {
             return false;
         }
         let reluctance = DAILY_RESIZES as f64 / left as f64;
-        let mut request = if wanted > held * (1.0 + DEAD_BAND * reluctance) {
+        let request = if wanted > held * (1.0 + DEAD_BAND * reluctance) {
             let overshoot = (OVERSHOOT.0 * f64::from(self.growths_in_a_row).exp2()).min(OVERSHOOT.1);
             self.growths_in_a_row = self.growths_in_a_row.saturating_add(1);
             (wanted * (1.0 + overshoot)) as i64
@@ -113,26 +123,23 @@ impl Follower {
         } else {
             return false;
         };
-        if left == 1 {
-            // This size may have to last for hours, which is what the histogram model's is made for.
-            request =
-                request.max(history.estimate(Resource::Cpu, now, settings).map_or(0, |estimate| estimate.band.target));
-        }
         self.waste = 0.0;
         self.cpu.replace(request) != Some(request)
     }
 
     fn move_memory(&mut self, history: &History, settings: &Settings, left: usize, now: UnixTime) -> bool {
-        let estimate = history.estimate(Resource::Memory, now, settings).filter(|estimate| estimate.confidence >= 1.0);
-        let Some(peak) = estimate.map(|estimate| estimate.percentiles.target) else { return false };
-        let wanted = round_up(with_headroom(Resource::Memory, peak as f64, settings) as i64, MEBIBYTE);
-        let held = self.memory.unwrap_or(0);
-        let grows = wanted > held && left > 0;
-        let shrinks = (wanted as f64) < held as f64 * (1.0 - SPARE_MEMORY) && left > KEPT_FOR_GROWTH;
-        if grows || shrinks {
-            self.memory = Some(wanted);
-        }
-        grows || shrinks
+        let Some(estimate) = history.estimate(Resource::Memory, now, settings) else { return false };
+        let wanted = with_headroom(Resource::Memory, estimate.percentiles.target as f64, settings);
+        let (held, at_ease) = (self.memory.unwrap_or(0) as f64, estimate.confidence >= 1.0 && left > KEPT_FOR_GROWTH);
+        let request = if wanted > held && left > 0 {
+            if at_ease || self.memory.is_none() { wanted } else { wanted * MEMORY_STRIDE }
+        } else if wanted < held * (1.0 - SPARE_MEMORY) && at_ease {
+            wanted
+        } else {
+            return false;
+        };
+        let request = Some(round_up(request as i64, MEBIBYTE));
+        std::mem::replace(&mut self.memory, request) != request
     }
 
     pub(crate) fn is_sound(&self) -> bool {
@@ -188,11 +195,23 @@ mod tests {
     }
 
     #[test]
-    fn a_smooth_daily_swing_is_followed_without_running_out_of_changes() {
+    fn a_smooth_daily_swing_is_followed_to_within_two_percent() {
         let load = |minute: usize| (3000.0 + 2000.0 * (minute as f64 / 1440.0 * std::f64::consts::TAU).sin()) as i64;
         let requests = requests((0..4 * 1440).map(|minute| [load(minute), 10]));
-        assert!((1440..4 * 1440).all(|minute| requests[minute - 1][0] >= load(minute)));
+        assert!((1440..4 * 1440).all(|minute| requests[minute - 1][0] * 100 >= load(minute) * 98));
         assert!(requests[1440..].iter().map(|request| request[0]).sum::<i64>() / (3 * 1440) < 4200);
+    }
+
+    #[test]
+    fn memory_can_still_grow_when_cpu_has_spent_all_that_it_may() {
+        let (mut history, settings) = (History::default(), Settings { adaptive: true, ..Settings::default() });
+        let mut step = |now, millicores, bytes| {
+            history.add_sample(PodKey::of("pod"), reading(now, millicores, bytes), &settings);
+            (follow(&mut [(&mut history, &settings)], now), history.adaptive_request(Resource::Memory, now, &settings))
+        };
+        let changes = (0..1400).filter(|minute| step(START + minute * MINUTE, 10 << (minute / 80), 1 << 30).0).count();
+        assert_eq!(changes, DAILY_RESIZES - KEPT_FOR_MEMORY);
+        assert!(step(START + 1400 * MINUTE, 1, 2 << 30).1 > Some(2 << 30));
     }
 
     proptest! {

@@ -77,7 +77,10 @@ pub fn advise(subject: &Subject, record: &Record, output: &OutputFlags, outage: 
                 history.adaptive_request(resource, now, &settings).filter(|_| obstacle.is_none() && !restarts);
             let Some(request) = followed else { return Some(ordinary) };
             advice.baselines.set(name, resource, resource.amount(ordinary.band.target));
-            Some(container.finish(resource, Band::default().at_least(request)))
+            // A short history is no reason to take memory from a pod.
+            let doubted = resource == Resource::Memory && estimate.confidence < 1.0;
+            let upper = if doubted { estimate.band.upper.max(request) } else { request };
+            Some(container.finish(resource, Band { lower: request, target: request, upper }))
         });
         if figures.cpu.is_some() || figures.memory.is_some() {
             advice.recommendations.push(entry(name, figures, output.humanize_memory));

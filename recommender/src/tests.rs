@@ -4,11 +4,16 @@ mod advice;
 mod history;
 mod horizontal;
 
+use std::collections::HashMap;
+use std::sync::Arc;
+
 use jiff::Timestamp;
+use podfit_api::annotations::BASELINES;
 use podfit_api::slim::Pod;
 use podfit_api::vpa::Vpa;
-use podfit_api::{ByResource, Resource};
+use podfit_api::{ByResource, Resource, Resources};
 use podfit_model::{MINUTE, Sample, Seconds, UnixTime};
+use podfit_sizing::plan::{Facts, Fleet, Ledger, Step};
 use podfit_world::{Kind, Object, World};
 use serde_json::{Value, json};
 
@@ -34,6 +39,15 @@ struct Scene {
 
 fn container(name: &str, requests: [&str; 2]) -> Value {
     json!({"name": name, "resources": {"requests": {"cpu": requests[0], "memory": requests[1]}}})
+}
+
+/// A pod of one container that has run for days.
+fn running(container: &Value) -> Value {
+    let status = json!({"name": container["name"], "resources": container["resources"], "state": {"running": {}}});
+    json!({
+        "spec": {"nodeName": "node", "containers": [container]},
+        "status": {"startTime": "2026-01-01T00:00:00Z", "containerStatuses": [status]},
+    })
 }
 
 impl Scene {
@@ -113,6 +127,11 @@ impl Scene {
             self.vpa.status = Some(status);
             self.writes += 1;
         }
+        self.vpa
+            .metadata
+            .annotations
+            .get_or_insert_default()
+            .extend(advice.baselines.annotation().map(|text| (BASELINES.into(), text)));
         advice
     }
 
@@ -121,6 +140,26 @@ impl Scene {
         for _ in 0..length / MINUTE {
             self.pass(MINUTE, Some((cpu, memory)));
         }
+    }
+
+    /// The pods that the updater would resize, each with its container's new resources. It must have nothing else to say.
+    fn plan(&self) -> Vec<(Arc<Pod>, Resources)> {
+        let (now, usage) = (Timestamp::from_second(self.now).unwrap(), &HashMap::new());
+        let facts = Facts { now, fleet: &Fleet::default(), usage, webhook_fault: None, kubernetes_minor: 34 };
+        let plan = podfit_sizing::plan(
+            &self.world,
+            &self.vpa,
+            Ledger::default(),
+            &Default::default(),
+            &Default::default(),
+            facts,
+        );
+        let resize = |(pod, step)| match step {
+            Step::Resize { resources, .. } => Some((pod, resources[0])),
+            Step::Settled => None,
+            other => panic!("{other:?}"),
+        };
+        plan.steps.into_iter().filter_map(resize).collect()
     }
 
     fn target(&self, container: &str, resource: Resource) -> Option<i64> {

@@ -91,8 +91,8 @@ impl Layout {
             let (name, cell) = (COLUMNS[column], row.get(self.places[column]).unwrap_or_default());
             ensure!(!cell.is_empty(), "{name} is empty; fill it in or delete the row");
             let shown: String = cell.chars().take(40).collect();
-            // Seconds and bytes have no thousandths, so `1.200` there can only be twelve hundred in some locale.
-            let grouped = name != "cpu_cores" && is_one_group(cell);
+            // Seconds and bytes have no thousandths, so `1.200` there may well be twelve hundred.
+            let grouped = self.decimal_comma && name != "cpu_cores" && is_one_group(cell);
             let number = if self.decimal_comma { cell.replace(',', ".").parse::<f64>() } else { cell.parse() };
             let number = number.ok().filter(|number| number.is_finite() && !grouped);
             let number = number.ok_or_else(|| {
@@ -159,7 +159,6 @@ mod tests {
             ("600,500m,1", "line 5: cpu_cores is \"500m\""),
             ("600,0,5,1024", "line 5: it has more cells"),
             ("600,1,\"1,073,741,824\"", "no unit or thousands separator"),
-            ("1.200,1,1", "no unit or thousands separator"),
             ("600,NaN,1", "plain number"),
             ("600,,1", "cpu_cores is empty"),
             ("600,-1,1", "not from 0"),
@@ -170,6 +169,7 @@ mod tests {
                 format!("{:#}", read(format!("{CLEAN}\n{row}\n").replace('\n', "\r\n").as_bytes()).unwrap_err());
             assert!(error.contains(cause), "{error}");
         }
+        assert!(read(format!("{CLEAN}600,1,524.288").replace(',', ";").as_bytes()).is_err());
         assert!(read(&b"\xff\xfet\0_\0"[..]).unwrap_err().to_string().contains("CSV UTF-8"));
         assert!(read(&b"time,cpu\n1,2\n"[..]).unwrap_err().to_string().contains("no header"));
     }

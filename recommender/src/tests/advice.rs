@@ -122,7 +122,11 @@ fn the_adaptive_model_follows_load_and_records_the_histograms_target_beside_it()
     assert!(scene.target("app", Cpu).unwrap() < 450);
     assert_eq!(scene.entry("app")["lowerBound"]["cpu"], scene.entry("app")["upperBound"]["cpu"]);
     assert_eq!(advice.baselines.get("app", Cpu), Some(Cpu.amount(2406)));
-    assert_eq!(scene.target("app", Memory), Some(1_238_659_775), "memory waits for a day of history");
+    assert_eq!(scene.target("app", Memory), Some(1293 * MI));
+    assert!(
+        scene.vpa.recommendations()[0].upper_bound.get(Memory) > Some(Memory.amount(4 * GI)),
+        "it is not a day old"
+    );
     scene.assert_condition("Adaptive", &["True"]);
 
     scene.pass(HOUR, None);
@@ -145,4 +149,22 @@ fn the_histogram_applies_where_a_resize_is_not_free() {
         assert_eq!(scene.target("app", Cpu), Some(587));
         scene.assert_condition("Adaptive", &["False", reason]);
     }
+}
+
+#[test]
+fn an_adaptive_resize_keeps_the_histograms_cpu_limit_and_restarts_nothing() {
+    let mut scene = Scene::annotated(json!({"podfit.io/model": "adaptive"}));
+    let app = json!({
+        "name": "app",
+        "resources": {"requests": {"cpu": "1", "memory": "1200Mi"}, "limits": {"cpu": "2"}},
+        "resizePolicy": [{"resourceName": "memory", "restartPolicy": "RestartContainer"}],
+    });
+    scene.run_pods(1, |_| running(&app));
+    scene.run(HOUR, 2000, GI);
+    scene.run(3 * HOUR, 200, GI);
+
+    let [(_, resources)] = &scene.plan()[..] else { panic!("one resize") };
+    assert_eq!(Some(Cpu.whole(resources.request(Cpu))), scene.target("app", Cpu));
+    assert_eq!(resources.limit(Cpu), Some(Cpu.amount(2 * 2406)));
+    assert_eq!(resources.request(Memory), Memory.amount(1200 * MI));
 }

@@ -1,12 +1,8 @@
 //! A VPA and an HPA on the same CPU, in a closed loop: the real recommender, update rule and replica engine, for a week.
 
-use std::collections::HashMap;
-
 use podfit_api::Resource::Cpu;
 use podfit_hpa::engine::{self, PodTarget, Rules, Situation, Warmup};
 use podfit_model::DAY;
-use podfit_sizing::plan::{Facts, Fleet, Ledger, Step};
-use podfit_sizing::{Settings, UpdateSettings};
 
 use super::*;
 
@@ -24,7 +20,7 @@ struct State {
 }
 
 fn spec(millicores: i64) -> Value {
-    json!({"nodeName": "node", "containers": [container("app", [&format!("{millicores}m"), "1Gi"])]})
+    json!({"containers": [container("app", [&format!("{millicores}m"), "1Gi"])]})
 }
 
 impl Scene {
@@ -40,28 +36,13 @@ impl Scene {
     }
 
     fn run_at(&mut self, requests: &[i64]) {
-        self.run_pods(requests.len(), |index| {
-            let spec = spec(requests[index]);
-            let running =
-                json!({"name": "app", "resources": spec["containers"][0]["resources"], "state": {"running": {}}});
-            json!({"spec": spec, "status": {"startTime": "2026-01-01T00:00:00Z", "containerStatuses": [running]}})
-        });
+        self.run_pods(requests.len(), |index| running(&spec(requests[index])["containers"][0]));
     }
 
     /// The updater's resizes, as pod and millicores.
-    fn resizes(&self, update: &UpdateSettings) -> Vec<(usize, i64)> {
-        let now = Timestamp::from_second(self.now).unwrap();
-        let facts =
-            Facts { now, fleet: &Fleet::default(), usage: &HashMap::new(), webhook_fault: None, kubernetes_minor: 34 };
-        let plan = podfit_sizing::plan(&self.world, &self.vpa, Ledger::default(), &Settings::default(), update, facts);
-        let resize = |(pod, step): &(std::sync::Arc<Pod>, Step)| match step {
-            Step::Resize { resources, .. } => {
-                Some((pod.meta.name["web-".len()..].parse().unwrap(), Cpu.whole(resources[0].request(Cpu))))
-            }
-            Step::Settled => None,
-            other => panic!("{other:?}"),
-        };
-        plan.steps.iter().filter_map(resize).collect()
+    fn resizes(&self) -> Vec<(usize, i64)> {
+        let number = |pod: &Pod| pod.meta.name["web-".len()..].parse().unwrap();
+        self.plan().iter().map(|(pod, resources)| (number(pod), Cpu.whole(resources.request(Cpu)))).collect()
     }
 }
 
@@ -70,8 +51,7 @@ impl Scene {
 fn week(min: i32, max: i32, visible: bool, load: impl Fn(f64) -> f64) -> (Scene, Vec<State>) {
     let mut scene =
         Scene::scaled(min, max, if visible { json!({"averageUtilization": UTILIZATION}) } else { json!({}) });
-    let (rules, settings, update) =
-        (Rules { min, max, behavior: None }, engine::Settings::default(), UpdateSettings::default());
+    let (rules, settings) = (Rules { min, max, behavior: None }, engine::Settings::default());
     let mut history = engine::History::new(10, None, Timestamp::from_second(scene.now).unwrap());
     let (mut requests, mut running, mut states) = (vec![1000; 10], Vec::new(), Vec::new());
     for step in 0..7 * DAY / STEP {
@@ -94,7 +74,7 @@ fn week(min: i32, max: i32, visible: bool, load: impl Fn(f64) -> f64) -> (Scene,
         history.rescaled(replicas, wanted, now);
 
         if changed || scene.writes > writes {
-            scene.resizes(&update).into_iter().for_each(|(pod, request)| requests[pod] = request);
+            scene.resizes().into_iter().for_each(|(pod, request)| requests[pod] = request);
         }
         // The webhook gives new pods the target.
         requests.resize(wanted as usize, scene.target("app", Cpu).unwrap());

@@ -66,10 +66,22 @@ pub(super) fn restarts(pod: &Pod, resources: impl Fn(usize) -> Resources) -> boo
 
 impl Planner<'_> {
     /// The pod's size in place. CPU that is still boosted stays as it is.
+    ///
+    /// The adaptive model changes CPU many times a day. Memory that takes a restart goes along only if it is due itself.
     pub(super) fn resized(&self, pod: &Pod, keep_memory_limits: bool) -> Size {
         let usage = |container: &Container| self.usage(pod, container);
-        let moves = |container: &Container, resource| resource == Resource::Memory || container.before_boost.is_none();
-        self.sizer.size(pod, Purpose::Resize(InPlace { usage: &usage, moves: &moves, keep_memory_limits }))
+        let size = |moves: &dyn Fn(&Container, Resource) -> bool| {
+            self.sizer.size(pod, Purpose::Resize(InPlace { usage: &usage, moves, keep_memory_limits }))
+        };
+        let is_costly = |container: &Container| container.restarts_on.memory && !self.sizer.baselines.is_empty();
+        let spare_restarts = pod.lasting().any(is_costly)
+            && self
+                .due(pod, &size(&|container, r| r == Resource::Memory && is_costly(container)), By::Resize)
+                .is_none();
+        size(&|container, resource| match resource {
+            Resource::Cpu => container.before_boost.is_none(),
+            Resource::Memory => !(spare_restarts && is_costly(container)),
+        })
     }
 
     pub(super) fn resize_or_fall_back(&mut self, case: &Case<'_>, size: &Size, due: Option<&Due>) -> Step {

@@ -1,7 +1,8 @@
-//! The recommender, alone with a real API server.
+//! The recommender against a real API server.
 
 mod checkpoints;
 mod kills;
+mod models;
 mod prometheus;
 mod sources;
 

@@ -135,6 +135,12 @@ fn a_new_vpa_gets_eight_days_of_history_with_pods_that_are_long_gone() {
         wait_targets(&ns, name, STEADY);
     }
 
+    let mut replay = Command::new(binary("kubectl-podfit"));
+    replay.env_clear().env("PROMETHEUS_USERNAME", "ann").env("PROMETHEUS_PASSWORD", "s3cret");
+    replay.args(["replay", "deploy/web", "--namespace", &ns.name, "--output=csv", "--history-resolution=1h"]);
+    let requests = run(replay.arg(format!("--prometheus=http://127.0.0.1:{port}")));
+    assert!(requests.lines().count() > 180 && requests.ends_with(",0.587,1238659775\n"), "{requests}");
+
     let samples = || ns.get("vpacheckpoint", "late-app")["status"]["totalSamplesCount"].as_i64().unwrap();
     assert!(recommender.terminate().success());
     let counted = samples();
