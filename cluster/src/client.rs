@@ -74,6 +74,12 @@ impl Pace {
     }
 }
 
+/// The minor version of Kubernetes 1.x. Providers add to it, as in `33+`. One that cannot be made out is taken for the
+/// oldest that resizes, which has the strictest rules.
+pub async fn kubernetes_minor(client: &Client) -> kube::Result<u32> {
+    Ok(client.apiserver_version().await?.minor.trim_end_matches(|c: char| !c.is_ascii_digit()).parse().unwrap_or(33))
+}
+
 /// The HTTP status with which the API server refused a call, if it answered.
 pub fn status_code(error: &kube::Error) -> Option<u16> {
     match error {

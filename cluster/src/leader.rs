@@ -84,6 +84,13 @@ impl Leader {
     }
 }
 
+/// The time since a Lease was made or last renewed, by its holder's clock against this one. Elections never go by it.
+pub fn lease_age(lease: &Lease, now: Timestamp) -> Duration {
+    let renewed = lease.spec.as_ref().and_then(|spec| spec.renew_time.as_ref()).map(|time| time.0);
+    let made = lease.metadata.creation_timestamp.as_ref().map(|time| time.0);
+    podfit_api::duration::elapsed(renewed.max(made).unwrap_or_default(), now)
+}
+
 struct Candidate {
     api: Api<Lease>,
     flags: Election,

@@ -17,10 +17,10 @@ pub mod usage;
 pub mod watch;
 
 pub use cache::Cache;
-pub use client::{cause, is_object_name, status_code};
+pub use client::{cause, is_object_name, kubernetes_minor, status_code};
 pub use events::{Events, Subject};
 pub use health::{Gate, Health};
-pub use leader::Leader;
+pub use leader::{Leader, lease_age};
 pub use podfit_world::{Change, Kind, Space, World};
 pub use runtime::{Runtime, run};
 pub use status::{annotate_vpa, patch_status};

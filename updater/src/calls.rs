@@ -7,7 +7,7 @@ use k8s_openapi::api::coordination::v1::Lease;
 use kube::api::{Patch, PatchParams, PostParams};
 use kube::core::{Request, Status};
 use kube::{Api, Client};
-use podfit_api::duration::{elapsed, readable};
+use podfit_api::duration::readable;
 use podfit_api::slim::{Pod, Role};
 use podfit_api::{Resources, Selector};
 use podfit_cluster::{cause, usage};
@@ -140,21 +140,13 @@ pub async fn webhook_fault(client: &Client, namespace: &str, flags: &WebhookLeas
         Err(error) => format!("cannot be read: {}", cause(&error)),
         Ok(None) => "does not exist; check that the webhook runs and that the API server reaches it".into(),
         Ok(Some(lease)) => {
-            let renewed = lease.spec.and_then(|spec| spec.renew_time).map(|time| time.0);
-            let since = renewed.max(lease.metadata.creation_timestamp.map(|time| time.0)).unwrap_or_default();
-            if elapsed(since, Timestamp::now()) <= flags.timeout {
+            if podfit_cluster::lease_age(&lease, Timestamp::now()) <= flags.timeout {
                 return None;
             }
             format!("has not been renewed for over {}; run kubectl podfit doctor", readable(flags.timeout))
         }
     };
     Some(format!("the webhook's Lease {namespace}/{} {fault}", flags.name))
-}
-
-/// The minor version of Kubernetes 1.x. Providers add to it, as in `33+`. One that cannot be made out is taken for the
-/// oldest that resizes, which has the strictest rules.
-pub async fn kubernetes_minor(client: &Client) -> kube::Result<u32> {
-    Ok(client.apiserver_version().await?.minor.trim_end_matches(|c: char| !c.is_ascii_digit()).parse().unwrap_or(33))
 }
 
 #[cfg(test)]

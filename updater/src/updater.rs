@@ -156,7 +156,7 @@ impl<'a> Updater<'a> {
         let (started, context) = (Instant::now(), self.context);
         self.fleet.sweep(&context.flags.update, Timestamp::now());
         let minor = async {
-            let minor = calls::kubernetes_minor(&context.runtime.urgent).await;
+            let minor = podfit_cluster::kubernetes_minor(&context.runtime.urgent).await;
             Done::Version(minor.inspect_err(|error| tracing::warn!("cannot read the version: {}", cause(error))).ok())
         };
         self.calls.push(minor.boxed_local());
