@@ -23,7 +23,7 @@ case $program in
   kubectl) package=kubernetes-client version=$kubernetes version_flag=(version --client) ;;
   etcd) package=etcd version=3.4.16 ;;
   helm) package=kubernetes-helm version=4.2.0 version_flag=(version --short) ;;
-  prometheus | promtool) package=prometheus version=2.34.0 ;;
+  prometheus) package=prometheus version=2.34.0 ;;
   shellcheck) package=shellcheck version=0.11.0 ;;
   *) echo "tool.sh: no recipe for $program" >&2 && exit 2 ;;
 esac

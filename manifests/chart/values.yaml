@@ -9,6 +9,10 @@ image:
 # `separate` gives each component a Deployment. `sidecar` runs the recommender in the webhook's pods.
 layout: separate
 
+# What the largest node that a node autoscaler can add offers to pods, such as {cpu: 31, memory: 120Gi}. Without it, no pod
+# is made larger than a present node can hold.
+largestNode: {}
+
 crds:
   # Installs the CRDs that the cluster lacks, and keeps them on uninstall. Those that someone else installed are left
   # alone. Turn this off if they exist and the chart is rendered without the cluster, as Argo CD does.

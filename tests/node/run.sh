@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs the tests that need a real kubelet, or a false clock.
+# Runs the tests that need a real kubelet, or another program that only Debian packages.
 # Arguments choose cargo's packages, and default to the workspace.
 #
 # The image is made by the repository's Dockerfile. To spare a second build it holds the debug binaries and the
@@ -22,7 +22,7 @@ if [[ ! -d $debian ]] || ! command -v buildah >/dev/null; then
   rm -rf "$work"
   mkdir -p "$work/packages"
   (cd "$work/packages" && apt-get download -qq -o APT::Sandbox::User=root \
-    busybox-static containerd containernetworking-plugins libfaketime runc)
+    busybox-static containerd containernetworking-plugins libfaketime promtool runc)
   find "$work/packages" -name '*.deb' -exec dpkg-deb --extract {} "$debian.partial" \;
   mv "$debian.partial" "$debian"
 fi
@@ -54,6 +54,6 @@ archive podfit --build-context "files=$IMAGE_FILES" .
 archive busybox --file tests/node/busybox.Dockerfile "$(dirname "$busybox")"
 
 LIBFAKETIME=$(find "$debian" -name libfaketimeMT.so.1)
-export NODE_FILES=$work BUSYBOX=$busybox LIBFAKETIME
+export NODE_FILES=$work BUSYBOX=$busybox LIBFAKETIME PROMTOOL=$debian/usr/bin/promtool
 cargo test --locked "${@:---workspace}" --test e2e --config "target.'cfg(all())'.runner='tests/node/sandbox.sh'" \
-  -- --ignored --nocapture --test-threads=1 real_node:: faults::
+  -- --ignored --nocapture --test-threads=1 real_node:: faults:: chart::

@@ -64,6 +64,11 @@ subjects:
 [--leader-elect, --leader-elect-resource-namespace={{ .Release.Namespace }}]
 {{- end }}
 
+{{/* The flags on which the webhook and the updater must agree, as a YAML list. */}}
+{{- define "podfit.sizing" -}}
+[{{ range $resource, $amount := .Values.largestNode }}--largest-node-{{ $resource }}={{ $amount }}, {{ end }}]
+{{- end }}
+
 {{/* The rules for holding the Leases in a list of names. RBAC cannot limit `create` by name. */}}
 {{- define "podfit.rules.leases" -}}
 - apiGroups: [coordination.k8s.io]

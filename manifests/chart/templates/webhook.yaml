@@ -1,5 +1,5 @@
 {{- if .Values.webhook.enabled }}
-{{- $args := list "--port=8000" "--webhook-service=podfit-webhook" }}
+{{- $args := concat (list "--port=8000" "--webhook-service=podfit-webhook") (include "podfit.sizing" . | fromYamlArray) }}
 {{- $volumes := list }}
 {{- $mounts := list }}
 {{- if .Values.webhook.certManager }}

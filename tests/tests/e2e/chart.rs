@@ -59,6 +59,41 @@ fn values_that_cannot_work_are_refused_by_name() {
 }
 
 #[test]
+fn the_largest_node_reaches_both_components_that_size_pods() {
+    let objects = render_chart(&["largestNode.cpu=31", "largestNode.memory=120Gi"]);
+    let flags = [json!("--largest-node-cpu=31"), json!("--largest-node-memory=120Gi")];
+    let has_flags =
+        |object: &&Value| object["spec"]["template"]["spec"]["containers"][0]["args"].items().ends_with(&flags);
+    assert_eq!(
+        objects.iter().filter(has_flags).map(Value::name).collect::<Vec<_>>(),
+        ["podfit-updater", "podfit-webhook"]
+    );
+}
+
+#[test]
+#[ignore = "needs promtool: `make test-node`"]
+fn alerts_fire_when_they_should_and_the_dashboard_asks_valid_queries() {
+    let objects =
+        render_chart(&["monitoring.alerts=true", "monitoring.dashboard=true", "monitoring.serviceMonitor=true"]);
+    let of_kind = |kind| objects.iter().find(|object| object["kind"] == kind).unwrap();
+    let groups = of_kind("PrometheusRule")["spec"]["groups"].items();
+    let jobs =
+        of_kind("ServiceMonitor")["spec"]["endpoints"].items().iter().map(|it| &it["relabelings"][0]["replacement"]);
+    assert_eq!(groups.iter().map(|group| &group["name"]).collect::<Vec<_>>(), jobs.collect::<Vec<_>>());
+
+    let dashboard: Value = serde_json::from_str(of_kind("ConfigMap")["data"]["podfit.json"].text()).unwrap();
+    let queries = dashboard["panels"].items().iter().flat_map(|panel| panel["targets"].items()).enumerate();
+    let rules: Vec<_> =
+        queries.map(|(index, it)| json!({"record": format!("query_{index}"), "expr": it["expr"]})).collect();
+    let file = scratch_dir("rules").join("rules.json");
+    let groups = [groups, &[json!({"name": "dashboard", "rules": rules})]].concat();
+    std::fs::write(&file, json!({"groups": groups}).to_string()).unwrap();
+    let promtool = std::env::var("PROMTOOL").unwrap();
+    run(Command::new(&promtool).args(["check", "rules"]).arg(file));
+    run(Command::new(&promtool).args(["test", "rules"]).arg(repository().join("tests/alerts.yaml")));
+}
+
+#[test]
 fn installing_leaves_existing_crds_alone_and_uninstalling_keeps_users_objects() {
     let cluster =
         Cluster::start(Options { controllers: "", simulated_node: false, install: false, ..Options::default() });

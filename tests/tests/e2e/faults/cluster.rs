@@ -104,8 +104,8 @@ fn absent_slow_partial_or_nonsensical_metrics_move_no_target() {
 #[test]
 fn a_vpa_that_cannot_be_parsed_does_not_stop_the_others() {
     let ns = Namespace::new("unparsable");
-    // The CRD's pattern lets a fractional exponent through.
-    let policy = json!({"containerPolicies": [{"containerName": "*", "minAllowed": {"cpu": "1e1.5"}}]});
+    // The CRD's pattern sets no bound on an exponent.
+    let policy = json!({"containerPolicies": [{"containerName": "*", "minAllowed": {"cpu": "1e99999999999"}}]});
     let bad = |name| merge(vpa(name, "InPlaceOrRecreate"), json!({"spec": {"resourcePolicy": policy}}));
     ns.script("").usage("500m", "300Mi");
     ns.apply(bad("listed"));
@@ -121,7 +121,7 @@ fn a_vpa_that_cannot_be_parsed_does_not_stop_the_others() {
     let resized = ns.wait_pods("web", 1, "resized", |pod| pod.request("app", "cpu") == Some(587));
     for component in &components {
         component.wait_passes(1);
-        assert!(["listed", "watched", "1e1.5"].iter().all(|word| component.log().contains(word)));
+        assert!(["listed", "watched", "1e99999999999"].iter().all(|word| component.log().contains(word)));
     }
     assert_eq!(ns.resizes(), [resized[0].name()]);
 }

@@ -10,6 +10,7 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
 use super::*;
+use crate::https;
 
 /// Kills a component and starts it again, after it has run for a random time up to `longest`.
 fn kill_at_random(component: &mut Component, random: &mut StdRng, longest: Duration) {
@@ -112,25 +113,22 @@ fn slow_and_half_open_clients_do_not_hold_up_the_webhook() {
     let is_sized = || ns.dry_run(&pod).unwrap().request("app", "cpu") == Some(600);
     wait("the webhook to know the VPA", is_sized);
 
-    let port: u16 = webhook.flag("port").parse().unwrap();
-    let trust = ns.get("mutatingwebhookconfigurations", "vpa-webhook-config")["webhooks"][0]["clientConfig"].clone();
-    let connect = |bytes: &[u8]| {
-        let mut stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
+    let trusted = https::trusted(&ns);
+    let plain = |bytes: &[u8]| {
+        let mut stream = TcpStream::connect(format!("127.0.0.1:{}", webhook.flag("port"))).unwrap();
         stream.set_read_timeout(Some(seconds(120))).unwrap();
         stream.write_all(bytes).unwrap();
         stream
     };
     let mut clients: Vec<Box<dyn Read>> = Vec::new();
     for _ in 0..25 {
-        clients.push(Box::new(connect(b"")));
-        clients.push(Box::new(connect(b"\x16\x03\x01\x02\x00 the start of a handshake")));
-        let half_a_body =
-            "POST / HTTP/1.1\r\nHost: x\r\nContent-Type: application/json\r\nContent-Length: 999\r\n\r\n{";
-        for request in ["POST / HT", half_a_body] {
-            let mut stream = tls(connect(b""), trust["caBundle"].text());
-            stream.write_all(request.as_bytes()).unwrap();
-            clients.push(Box::new(stream));
-        }
+        let [mut half_a_head, mut half_a_body] = [(); 2].map(|()| https::connect(webhook, &trusted).unwrap());
+        half_a_head.write_all(b"POST / HT").unwrap();
+        https::post(&mut half_a_body, 999, "{");
+        clients.push(Box::new(plain(b"")));
+        clients.push(Box::new(plain(b"\x16\x03\x01\x02\x00 the start of a handshake")));
+        clients.push(Box::new(half_a_head));
+        clients.push(Box::new(half_a_body));
     }
 
     assert!((0..20).all(|_| is_sized()));
@@ -138,20 +136,6 @@ fn slow_and_half_open_clients_do_not_hold_up_the_webhook() {
         let error = client.read_to_end(&mut Vec::new()).err().map(|error| error.kind());
         assert_ne!(error, Some(std::io::ErrorKind::WouldBlock), "client {index} was never dropped");
     }
-}
-
-fn tls(stream: TcpStream, ca_bundle: &str) -> impl Read + Write + use<> {
-    use base64::prelude::{BASE64_STANDARD, Engine};
-    use rustls::pki_types::{CertificateDer, pem::PemObject};
-
-    let mut roots = rustls::RootCertStore::empty();
-    roots.add_parsable_certificates(
-        CertificateDer::pem_slice_iter(&BASE64_STANDARD.decode(ca_bundle).unwrap()).flatten(),
-    );
-    #[expect(deprecated, reason = "the workspace has only one crypto provider")]
-    let config = rustls::ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
-    let connection = rustls::ClientConnection::new(config.into(), "127.0.0.1".try_into().unwrap()).unwrap();
-    rustls::StreamOwned::new(connection, stream)
 }
 
 #[test]
