@@ -39,7 +39,7 @@ pub struct Tls {
 }
 
 /// Request headers. `Debug` hides their values, since any of them may be a credential.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Headers(HeaderMap);
 
 impl Headers {

@@ -79,6 +79,10 @@ impl History {
             .get_or_insert_with(|| Box::new(Demand { totals: Histogram::default(), first: at, last: at }));
         let half_life = settings.resources[resource].half_life;
         demand.totals.add(buckets::index(resource, total / STRETCH), 1.0, at, half_life);
+        if at - demand.last > settings.resources[resource].confidence_interval {
+            // What came before such a gap has decayed, and no longer vouches for a smaller request.
+            demand.first = at;
+        }
         demand.last = demand.last.max(at);
     }
 }
@@ -175,6 +179,14 @@ mod tests {
             assert_eq!(verdict.rule, rule);
             assert!(targets.contains(&verdict.band(Resource::Cpu, &member, START).target), "{verdict:?}");
         }
+    }
+
+    #[test]
+    fn one_sample_after_a_long_gap_shrinks_nothing() {
+        let (settings, mut history) = (&Settings::default(), watched(Resource::Cpu, 6_000, DAY));
+        history.add_total(Resource::Cpu, 600, START + 30 * DAY, settings);
+        let member = Member { history: &history, settings, template: 1000, sized: true };
+        assert_eq!(SCALING.judge(Resource::Cpu, &[member]).rule, Rule::Hold);
     }
 
     #[test]

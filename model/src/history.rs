@@ -172,6 +172,11 @@ impl History {
         self.span
     }
 
+    /// Whether any pod's open memory window is known, which it is not in a checkpoint of upstream's.
+    pub fn knows_pods(&self) -> bool {
+        !self.pods.is_empty()
+    }
+
     /// The OOM floor, if one holds at `now`.
     pub fn oom_floor(&self, now: UnixTime, settings: &Settings) -> Option<OomFloor> {
         self.floor.filter(|floor| now < floor.expires(settings))

@@ -1,12 +1,15 @@
 //! What is remembered about one VPA, and how readings and kills get into it. Nothing here does I/O.
 
+mod checkpoint;
+
 use std::collections::HashSet;
 
 use podfit_api::slim::Pod;
 use podfit_api::vpa::Vpa;
 use podfit_api::{ByResource, Resource};
-use podfit_model::{HOUR, History, Kill, PodKey, Sample, Settings, UnixTime, adaptive};
+use podfit_model::{DAY, History, Kill, PodKey, Sample, UnixTime, adaptive};
 
+pub use self::checkpoint::{Checkpointed, Urgency};
 use crate::subject::Subject;
 
 /// A VPA's namespace and name.
@@ -51,63 +54,8 @@ pub struct Tracked {
     pub history: History,
     /// What its checkpoint holds, if it has one.
     pub checkpointed: Option<Checkpointed>,
-}
-
-/// Enough about a checkpoint to tell when another is due.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Checkpointed {
-    pub written: UnixTime,
-    /// [`History::updated`].
-    updated: Option<UnixTime>,
-    memory_target: i64,
-    oom_floor: i64,
-}
-
-/// Why a checkpoint should be written, the most pressing first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Urgency {
-    /// Whoever resumed from it would recommend less memory than is known to be needed.
-    MemoryRose,
-    /// There is none.
-    Missing,
-    /// Its turn in the hour has come.
-    Hourly,
-    /// It lacks some samples, which can wait until shutdown.
-    Behind,
-}
-
-impl Checkpointed {
-    pub fn of(history: &History, written: UnixTime, settings: &Settings) -> Self {
-        Self {
-            written,
-            updated: history.updated(),
-            memory_target: history
-                .estimate(Resource::Memory, written, settings)
-                .map_or(0, |estimate| estimate.band.target),
-            oom_floor: history.oom_floor(written, settings).map_or(0, |floor| floor.request),
-        }
-    }
-}
-
-impl Tracked {
-    /// Why this container's checkpoint should be written, if it should.
-    pub fn checkpoint_urgency(&self, key: &Key, now: UnixTime, settings: &Settings) -> Option<Urgency> {
-        let current = Checkpointed::of(&self.history, now, settings);
-        let Some(saved) = self.checkpointed else {
-            return current.updated.map(|_| if current.oom_floor > 0 { Urgency::MemoryRose } else { Urgency::Missing });
-        };
-        // Each VPA has its own second of the hour, which spreads the writes.
-        let offset = (PodKey::of(&key.to_string()).number() % HOUR.unsigned_abs()) as i64;
-        if current.memory_target > saved.memory_target || current.oom_floor > saved.oom_floor {
-            Some(Urgency::MemoryRose)
-        } else if current.updated <= saved.updated {
-            None
-        } else if (now + offset) / HOUR != (saved.written + offset) / HOUR {
-            Some(Urgency::Hourly)
-        } else {
-            Some(Urgency::Behind)
-        }
-    }
+    /// How many kills this process has counted.
+    kills: u32,
 }
 
 /// How things stand with the history that Prometheus has from before the first sample.
@@ -131,24 +79,13 @@ impl Record {
         let index =
             self.containers.binary_search_by(|tracked| (*tracked.name).cmp(container)).unwrap_or_else(|index| {
                 self.containers.reserve_exact(1);
-                self.containers
-                    .insert(index, Tracked { name: container.into(), history: History::default(), checkpointed: None });
+                self.containers.insert(
+                    index,
+                    Tracked { name: container.into(), history: History::default(), checkpointed: None, kills: 0 },
+                );
                 index
             });
         &mut self.containers[index]
-    }
-
-    /// Takes the history from a checkpoint, if that is newer than the one held.
-    pub fn adopt(&mut self, container: &str, history: History, checkpointed: Option<Checkpointed>) {
-        let tracked = self.entry(container);
-        let is_newer = history.updated() > tracked.history.updated();
-        if is_newer {
-            tracked.history = history;
-        }
-        if is_newer || tracked.checkpointed.is_none() {
-            tracked.checkpointed = checkpointed;
-        }
-        self.unsaved |= is_newer;
     }
 
     /// The time of the earliest sample.
@@ -171,8 +108,8 @@ impl Record {
             let running = subject.pods.iter().filter(|pod| pod.container(&name).is_some() && !pod.is_finished());
             let (mut totals, mut fresh) = (ByResource::<Option<i64>>::default(), Vec::new());
             for (pod, reading) in running.filter_map(|pod| Some((pod, read(pod, &name)?))) {
-                // A node's clock may run ahead, and a sample from the future would outweigh all the others.
-                let sample = Sample { at: reading.at.min(now), ..reading };
+                // Clocks differ, but a sample from far in the future would outweigh all the others.
+                let sample = if reading.at > now + DAY { Sample { at: now, ..reading } } else { reading };
                 if self.entry(&name).history.add_sample(PodKey::of(&pod.meta.name), sample, &settings) {
                     fresh.push(reading);
                 }
@@ -205,7 +142,10 @@ impl Record {
         let settings = subject.settings(container, self);
         let counted = (now - kill.at).abs() < settings.memory_span()
             && self.entry(container).history.add_kill(PodKey::of(pod), kill, &settings);
-        self.unsaved |= counted;
+        if counted {
+            self.entry(container).kills += 1;
+            self.unsaved = true;
+        }
         counted
     }
 

@@ -107,7 +107,10 @@ impl Scene {
         for index in 0..count {
             let owner = json!({"kind": "Deployment", "name": "web", "controller": true});
             let mut pod = pod(index);
-            pod["metadata"] = json!({"name": format!("web-{index}"), "ownerReferences": [owner]});
+            json_patch::merge(
+                &mut pod,
+                &json!({"metadata": {"name": format!("web-{index}"), "ownerReferences": [owner]}}),
+            );
             pod["status"]["phase"] = "Running".into();
             self.apply(Kind::Pod, pod);
         }
@@ -142,24 +145,22 @@ impl Scene {
         }
     }
 
-    /// The pods that the updater would resize, each with its container's new resources. It must have nothing else to say.
-    fn plan(&self) -> Vec<(Arc<Pod>, Resources)> {
+    /// What the updater would do to each pod.
+    fn steps(&self) -> Vec<(Arc<Pod>, Step)> {
         let (now, usage) = (Timestamp::from_second(self.now).unwrap(), &HashMap::new());
         let facts = Facts { now, fleet: &Fleet::default(), usage, webhook_fault: None, kubernetes_minor: 34 };
-        let plan = podfit_sizing::plan(
-            &self.world,
-            &self.vpa,
-            Ledger::default(),
-            &Default::default(),
-            &Default::default(),
-            facts,
-        );
+        podfit_sizing::plan(&self.world, &self.vpa, Ledger::default(), &Default::default(), &Default::default(), facts)
+            .steps
+    }
+
+    /// The pods that it would resize, each with its container's new resources. It must have nothing else to say.
+    fn plan(&self) -> Vec<(Arc<Pod>, Resources)> {
         let resize = |(pod, step)| match step {
             Step::Resize { resources, .. } => Some((pod, resources[0])),
             Step::Settled => None,
             other => panic!("{other:?}"),
         };
-        plan.steps.into_iter().filter_map(resize).collect()
+        self.steps().into_iter().filter_map(resize).collect()
     }
 
     fn target(&self, container: &str, resource: Resource) -> Option<i64> {

@@ -80,7 +80,7 @@ fn why_nothing(subject: &Subject, record: &Record, outage: Option<&str>) -> (&'s
     } else if record.past == Past::Awaited {
         ("FetchingHistory", "Earlier usage is being read from Prometheus.".into())
     } else if let Some(cause) = outage {
-        ("MetricsUnavailable", format!("Usage cannot be read: {cause}"))
+        ("MetricsUnavailable", format!("Usage cannot be read; check that `kubectl top pods` works: {cause}"))
     } else {
         ("NoSamples", "The metrics API has reported no usage for these pods yet.".into())
     }

@@ -142,3 +142,20 @@ impl ArchiveFlags {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use podfit_cluster::http::Headers;
+
+    use crate::flags::tests::parse;
+
+    #[test]
+    fn a_token_wins_over_a_password_and_its_file_is_read_anew() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let line = format!("--username=ann --password=pw --prometheus-bearer-token-file={}", file.path().display());
+        let flags = parse(&line).unwrap().archive;
+        assert_eq!(flags.headers().unwrap(), Headers::default().basic("ann", "pw").unwrap());
+        std::fs::write(&file, "rotated\n").unwrap();
+        assert_eq!(flags.headers().unwrap(), Headers::default().bearer("rotated").unwrap());
+    }
+}

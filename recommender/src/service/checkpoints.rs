@@ -64,18 +64,26 @@ impl Recommender {
             return;
         }
         self.history_gate.open();
-        for (key, (_, found)) in wanted {
-            let mut records = self.records.borrow_mut();
-            let record = records.entry(key).or_default();
-            if !std::mem::replace(&mut record.loaded, true) {
-                record.containers.iter_mut().for_each(|tracked| tracked.checkpointed = None);
-                found
-                    .containers
-                    .into_iter()
-                    .for_each(|found| record.adopt(&found.name, found.history, found.checkpointed));
-                record.past = self.missing_past(record).map_or(Past::Settled, |_| Past::Awaited);
-            }
+        wanted.into_iter().for_each(|(key, (_, found))| self.take_up(key, found));
+    }
+
+    /// Begins to serve a VPA, with what its checkpoints hold.
+    fn take_up(&self, key: Key, found: Record) {
+        if std::mem::replace(&mut self.records.borrow_mut().entry(key.clone()).or_default().loaded, true) {
+            return;
         }
+        let taken = self.visit(&key, |subject, record| {
+            record.containers.iter_mut().for_each(|tracked| tracked.checkpointed = None);
+            for found in found.containers {
+                let is_partial = !found.history.knows_pods();
+                if record.adopt(&found.name, found.history, found.checkpointed) && is_partial {
+                    record.recover_open_peaks(subject, &found.name);
+                }
+            }
+            record.past = self.missing_past(record).map_or(Past::Settled, |_| Past::Awaited);
+        });
+        // The VPA may have gone while its checkpoints were listed.
+        self.records.borrow_mut().entry(key).and_modify(|record| record.loaded = taken.is_some());
     }
 
     pub(super) async fn keep_checkpoints(&self) {
@@ -154,7 +162,7 @@ impl Recommender {
                 spec: CheckpointSpec { vpa_object_name: key.name.to_string(), container_name: container.into() },
                 status: Some(checkpoint::status(&tracked.history, now(), &subject.flags.settings())),
             };
-            Some((object, tracked.checkpointed.is_some(), Checkpointed::of(&tracked.history, now(), &settings)))
+            Some((object, tracked.checkpointed.is_some(), tracked.as_checkpointed(now(), &settings)))
         });
         let Some((object, exists, checkpointed)) = prepared.flatten().filter(|_| self.may_write()) else { return };
         let outcome = put(&Api::namespaced(self.runtime.client.clone(), &key.namespace), object, exists).await;

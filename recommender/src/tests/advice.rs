@@ -168,3 +168,27 @@ fn an_adaptive_resize_keeps_the_histograms_cpu_limit_and_restarts_nothing() {
     assert_eq!(resources.limit(Cpu), Some(Cpu.amount(2 * 2406)));
     assert_eq!(resources.request(Memory), Memory.amount(1200 * MI));
 }
+
+#[test]
+fn a_pod_that_the_adaptive_model_made_small_is_not_evicted_when_it_cannot_grow_back() {
+    for (annotations, evicted) in
+        [(json!({"podfit.io/original-resources": r#"{"app": {}}"#}), false), (json!({}), true)]
+    {
+        let mut scene = Scene::annotated(json!({"podfit.io/model": "adaptive"}));
+        scene.apply(
+            Kind::Node,
+            json!({"metadata": {"name": "spare"}, "status": {"allocatable": {"cpu": "8", "memory": "8Gi"}}}),
+        );
+        scene.run(HOUR, 2000, GI);
+        let mut pod = running(&container("app", ["200m", "1293Mi"]));
+        pod["metadata"]["annotations"] = annotations;
+        pod["spec"]["containers"][0]["resources"]["requests"]["cpu"] = scene.entry("app")["target"]["cpu"].clone();
+        pod["status"]["conditions"] = json!([
+            {"type": "Ready", "status": "True"},
+            {"type": "PodResizePending", "status": "True", "reason": "Infeasible"},
+        ]);
+        scene.run_pods(2, |_| pod.clone());
+        let steps = scene.steps();
+        assert_eq!(steps.iter().any(|(_, step)| matches!(step, Step::Evict { .. })), evicted, "{:?}", steps[0].1);
+    }
+}

@@ -1,10 +1,10 @@
 //! What is remembered through rollouts, gaps and kills, and when a checkpoint is due.
 
 use podfit_api::Resource::{Cpu, Memory};
-use podfit_model::{DAY, HOUR, History, Settings};
+use podfit_model::{DAY, HOUR, History, Settings, checkpoint};
 
 use super::*;
-use crate::record::{Checkpointed, Key, Past, Urgency};
+use crate::record::{Key, Past, Urgency};
 
 fn only(name: &str) -> Value {
     json!({"containers": [container(name, ["1", "1Gi"])]})
@@ -130,7 +130,7 @@ fn a_checkpoint_is_due_at_first_then_hourly_and_at_once_when_memory_rises() {
         let (now, settings, tracked) = (scene.now, Settings::default(), scene.record.entry("app"));
         let urgency = tracked.checkpoint_urgency(&Key::new("shop", "web"), now, &settings).unwrap();
         if urgency < Urgency::Behind {
-            tracked.checkpointed = Some(Checkpointed::of(&tracked.history, now, &settings));
+            tracked.checkpointed = Some(tracked.as_checkpointed(now, &settings));
         }
         urgency
     };
@@ -152,5 +152,26 @@ fn the_newer_of_the_store_and_a_checkpoint_wins() {
         record.entry("app").history = stored.clone();
         record.adopt("app", checkpoint.clone(), None);
         assert_eq!(record.get("app"), Some(&newer));
+    }
+}
+
+#[test]
+fn todays_peak_is_recovered_from_the_status_that_upstream_left() {
+    for (peak, uncapped) in [(3 * GI, 3_861_631_195), (GI, 1_238_659_775), (MI, 250 * MI)] {
+        let mut scene = Scene::new("", json!({}));
+        scene.roll_out(20, only("app"));
+        (0..24).for_each(|_| drop(scene.pass(HOUR, Some((500, MI)))));
+        scene.run(HOUR, 500, MI);
+        scene.run(HOUR, 500, peak);
+        let (status, settings) = (
+            checkpoint::status(scene.record.get("app").unwrap(), scene.now, &Settings::default()),
+            Settings::default(),
+        );
+
+        scene.record = Record::default();
+        scene.record.adopt("app", checkpoint::restore(&status, &Default::default(), &settings).unwrap(), None);
+        scene.record.recover_open_peaks(&Subject::new(&scene.world, &scene.vpa, &scene.flags.model), "app");
+        scene.run(MINUTE, 500, MI);
+        assert_eq!(scene.target("app", Memory), Some(uncapped));
     }
 }

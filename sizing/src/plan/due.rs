@@ -102,8 +102,8 @@ impl Planner<'_> {
 
     /// The lower bound, target and upper bound, within the policy as it stands now.
     ///
-    /// Where the adaptive model sets the request, it is worth an eviction only when the pod has clearly less than the
-    /// histogram would give it too.
+    /// The adaptive model must cause no eviction that the histogram would not. So only a request below both their targets
+    /// is worth one, and for CPU not if the model set it: the histogram would have left that pod larger.
     fn bounds(&self, container: &Container, resource: Resource, target: Amount, by: By) -> (Amount, Amount, Amount) {
         let (name, vpa) = (&container.name, self.sizer.vpa);
         let within = |amount: Amount| {
@@ -114,7 +114,8 @@ impl Planner<'_> {
         let mut lower = recommendation.and_then(|figures| figures.lower_bound.get(resource)).unwrap_or_default();
         let mut upper = recommendation.and_then(|figures| figures.upper_bound.get(resource)).unwrap_or(Amount::MAX);
         if let Some(baseline) = self.sizer.baselines.get(name, resource).filter(|_| by == By::Eviction) {
-            (lower, upper) = (lower.min(baseline).scale(1, 2), Amount::MAX);
+            let followed = resource == Resource::Cpu && container.recorded_original.is_some();
+            (lower, upper) = (if followed { Amount::ZERO } else { lower.min(baseline) }, Amount::MAX);
         }
         (within(lower), within(resource.ceil(target)), within(upper))
     }
