@@ -2,6 +2,7 @@
 rule_files: [../manifests/chart/files/alerts.yaml]
 tests:
   - name: healthy, with standbys and a passing failure
+    interval: 1m
     input_series:
       - {series: 'podfit_passes_total{job="podfit-recommender", pod="leader"}', values: 0+1x90}
       - {series: 'podfit_passes_total{job="podfit-recommender", pod="standby"}', values: 0x90}
@@ -16,6 +17,7 @@ tests:
     promql_expr_test:
       - {expr: 'ALERTS{alertstate="firing"}', eval_time: 80m, exp_samples: []}
   - name: everything fails
+    interval: 1m
     input_series:
       - {series: 'podfit_passes_total{job="podfit-recommender"}', values: 7x90}
       - {series: 'vpa_recommender_metric_server_responses{is_error="true"}', values: 0+1x90}

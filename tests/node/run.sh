@@ -22,7 +22,7 @@ if [[ ! -d $debian ]] || ! command -v buildah >/dev/null; then
   rm -rf "$work"
   mkdir -p "$work/packages"
   (cd "$work/packages" && apt-get download -qq -o APT::Sandbox::User=root \
-    busybox-static containerd containernetworking-plugins libfaketime promtool runc)
+    busybox-static containerd containernetworking-plugins libfaketime prometheus runc)
   find "$work/packages" -name '*.deb' -exec dpkg-deb --extract {} "$debian.partial" \;
   mv "$debian.partial" "$debian"
 fi
