@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod admission;
+mod admissible;
 mod chart;
 mod faults;
 mod horizontal;
@@ -9,4 +10,5 @@ mod https;
 mod real_node;
 mod recommender;
 mod simulation;
+mod updater;
 mod webhook;
