@@ -133,7 +133,7 @@ impl<'a> Planner<'a> {
         let eviction_due = self.due(pod, &replacement, due::By::Eviction);
         let in_place = self.sizer.mode().resizes().then(|| {
             let size = self.resized(pod, false);
-            let due = self.due(pod, &size, due::By::Resize);
+            let due = self.resize_due(pod, &size);
             (size, due)
         });
         Case { pod, replacement, eviction_due, in_place }

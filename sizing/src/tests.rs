@@ -1,1 +1,7 @@
+//! Sizing and planning, played out in a small cluster on a virtual clock.
 
+mod disruption;
+mod fit;
+mod memory;
+mod scene;
+mod simulation;

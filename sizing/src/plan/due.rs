@@ -100,6 +100,22 @@ impl Planner<'_> {
         Some(Due { cause, why, grows, distance })
     }
 
+    /// A memory limit that was held above its proportion, and need be no longer. That is worth a resize, but no disruption.
+    pub(super) fn loose_limit(&self, pod: &Pod, size: &Size) -> Option<Due> {
+        const MEMORY: Resource = Resource::Memory;
+        let is_loose = |&(index, resource): &(usize, Resource)| {
+            let (old, new) = (pod.containers[index].current(), &size.resources[index]);
+            let Some((old_limit, new_limit)) = old.limit(MEMORY).zip(new.limit(MEMORY)) else { return false };
+            let in_proportion =
+                new_limit.scale(old.request(MEMORY).milli(), new.request(MEMORY).milli()).max(new_limit);
+            resource == MEMORY
+                && in_proportion < old_limit
+                && share(in_proportion, old_limit) >= self.update.pod_update_threshold
+        };
+        let why = || "its memory limit no longer needs holding".into();
+        size.sized.iter().any(is_loose).then(|| Due { cause: Cause::Drift, why: why(), grows: false, distance: 0.0 })
+    }
+
     /// The lower bound, target and upper bound, within the policy as it stands now.
     ///
     /// The adaptive model must cause no eviction that the histogram would not. So only a request below both their targets

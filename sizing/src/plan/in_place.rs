@@ -84,10 +84,17 @@ impl Planner<'_> {
         })
     }
 
+    /// Whether a resize to this size is due.
+    pub(super) fn resize_due(&self, pod: &Pod, size: &Size) -> Option<Due> {
+        let is_free = || !restarts(pod, |index| size.resources[index]) && self.obstacle(pod, size).is_none();
+        self.due(pod, size, By::Resize).or_else(|| self.loose_limit(pod, size).filter(|_| is_free()))
+    }
+
     pub(super) fn resize_or_fall_back(&mut self, case: &Case<'_>, size: &Size, due: Option<&Due>) -> Step {
         let pod = case.pod;
         let wanted = due.or(case.eviction_due.as_ref());
-        self.plan.wants_usage |= wanted.is_some() && size.notes.iter().any(|note| note.cap == Cap::NoFreshUsage);
+        self.plan.wants_usage |= size.notes.iter().any(|note| note.cap == Cap::NoFreshUsage)
+            && (wanted.is_some() || self.loose_limit(pod, &case.replacement).is_some());
         if is_resizing(pod) && !self.supersedes(pod, size, due) {
             return self.await_kubelet(case);
         }

@@ -60,7 +60,9 @@ impl<'a> Quotas<'a> {
                 let Some(hard) = hard(quota, side, resource) else { continue };
                 let others = others.get_or_init(|| self.used_by_others(quota))[side as usize][resource];
                 let share = (hard - others).scale(1, sharers.into());
-                let free = free(quota, pod, purpose, side, resource).unwrap_or(Amount::MAX);
+                let not_yet_freed =
+                    charge(pod, purpose, side, resource, resources) - usage(pod, side, resource, |i| resources[i]);
+                let free = free(quota, pod, purpose, side, resource).map_or(Amount::MAX, |free| free - not_yet_freed);
                 let (name, key) = (&quota.meta.name, key(side, resource));
                 let rule = match share <= free {
                     true => format!(
@@ -100,7 +102,7 @@ impl<'a> Quotas<'a> {
                 if unspecified && pod.traits.resources == Resources::default() {
                     Some(format!("ResourceQuota {name} would want {} on every container", key(side, resource)))
                 } else {
-                    let over = usage(pod, side, resource, |index| resources[index]) > free.max(held);
+                    let over = charge(pod, purpose, side, resource, resources) > free.max(held);
                     over.then(|| format!("ResourceQuota {name} would have too little {} free", key(side, resource)))
                 }
             })
@@ -139,7 +141,22 @@ fn free(quota: &Quota, pod: &Pod, purpose: Purpose<'_>, side: Side, resource: Re
 }
 
 fn used(pod: &Pod, side: Side, resource: Resource) -> Amount {
-    usage(pod, side, resource, |index| pod.containers[index].spec)
+    usage(pod, side, resource, |index| larger(&pod.containers[index].spec, pod.containers[index].current()))
+}
+
+/// What the pod would count for. Until a resize is done, each container counts for the more of its old and new size.
+fn charge(pod: &Pod, purpose: Purpose<'_>, side: Side, resource: Resource, resources: &[Resources]) -> Amount {
+    usage(pod, side, resource, |index| match purpose {
+        Purpose::Resize(_) => larger(&resources[index], pod.containers[index].current()),
+        Purpose::Admit | Purpose::Replace => resources[index],
+    })
+}
+
+fn larger(a: &Resources, b: &Resources) -> Resources {
+    Resources {
+        requests: ByResource::from_fn(|resource| a.requests[resource].max(b.requests[resource])),
+        limits: ByResource::from_fn(|resource| a.limits[resource].max(b.limits[resource])),
+    }
 }
 
 fn usage(pod: &Pod, side: Side, resource: Resource, resources: impl Fn(usize) -> Resources) -> Amount {

@@ -1,8 +1,8 @@
 //! End-to-end tests: podfit's binaries against a real control plane. One module per topic; see the `testbed` crate.
 #![cfg(test)]
 
-mod admission;
 mod admissible;
+mod admission;
 mod chart;
 mod faults;
 mod horizontal;

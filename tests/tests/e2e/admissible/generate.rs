@@ -63,11 +63,13 @@ impl Dice {
                 _ => (Some(request), Some(limit)),
             };
             for (list, size) in [("requests", request), ("limits", limit)] {
-                size.iter().for_each(|size| container["resources"][list][resource.name()] = spell(resource, *size, odd));
+                size.iter()
+                    .for_each(|size| container["resources"][list][resource.name()] = spell(resource, *size, odd));
             }
         }
         if self.chance(15) {
-            let (name, amount) = self.pick(&[("example.com/gpu", "1"), ("hugepages-2Mi", "4Mi"), ("ephemeral-storage", "1Gi")]);
+            let (name, amount) =
+                self.pick(&[("example.com/gpu", "1"), ("hugepages-2Mi", "4Mi"), ("ephemeral-storage", "1Gi")]);
             container["resources"]["limits"][name] = amount.into();
         }
         container
@@ -87,7 +89,8 @@ impl Dice {
                     container["restartPolicy"] = "Always".into();
                 }
                 if (sidecar || list == "containers") && self.chance(15) {
-                    container["resizePolicy"] = json!([{ "resourceName": self.pick(&["cpu", "memory"]), "restartPolicy": "RestartContainer" }]);
+                    container["resizePolicy"] =
+                        json!([{ "resourceName": self.pick(&["cpu", "memory"]), "restartPolicy": "RestartContainer" }]);
                 }
                 spec[list].as_array_mut().unwrap().push(container);
             }
@@ -100,7 +103,11 @@ impl Dice {
             (25, "priorityClassName", json!("high")),
             (15, "activeDeadlineSeconds", json!(600)),
             (3, "os", json!({ "name": "windows" })),
-            (10, "affinity", json!({ "podAntiAffinity": { "requiredDuringSchedulingIgnoredDuringExecution": spread } })),
+            (
+                10,
+                "affinity",
+                json!({ "podAntiAffinity": { "requiredDuringSchedulingIgnoredDuringExecution": spread } }),
+            ),
         ] {
             if self.chance(percent) {
                 spec[field] = value;
@@ -135,7 +142,8 @@ impl Dice {
 
     /// A quota's spec and what is used of it.
     pub fn quota(&mut self) -> Option<(Value, Value)> {
-        let (mut spec, mut used) = (json!({ "hard": { "pods": self.pick(&["3", "50", "50"]) } }), json!({ "pods": self.pick(&["0", "3"]) }));
+        let (mut spec, mut used) =
+            (json!({ "hard": { "pods": self.pick(&["3", "50", "50"]) } }), json!({ "pods": self.pick(&["0", "3"]) }));
         for resource in Resource::ALL {
             for prefix in [self.pick(&["", "requests."]), "limits."] {
                 if self.chance(40) {
@@ -146,7 +154,15 @@ impl Dice {
             }
         }
         match self.0.random_range(0..10) {
-            0..3 => spec["scopes"] = json!([self.pick(&["Terminating", "NotTerminating", "NotBestEffort", "NotBestEffort", "CrossNamespacePodAffinity"])]),
+            0..3 => {
+                spec["scopes"] = json!([self.pick(&[
+                    "Terminating",
+                    "NotTerminating",
+                    "NotBestEffort",
+                    "NotBestEffort",
+                    "CrossNamespacePodAffinity"
+                ])])
+            }
             3 => {
                 let rule = json!({ "scopeName": "PriorityClass", "operator": self.pick(&["In", "NotIn"]), "values": ["high"] });
                 spec["scopeSelector"] = json!({ "matchExpressions": [rule] });
@@ -164,7 +180,11 @@ impl Dice {
 
     /// A VPA for this very pod, with a recommendation.
     pub fn vpa(&mut self, namespace: &str, pod: &Value) -> Value {
-        let names: Vec<_> = ["containers", "initContainers"].iter().flat_map(|list| pod["spec"][list].items()).map(|c| c["name"].text()).collect();
+        let names: Vec<_> = ["containers", "initContainers"]
+            .iter()
+            .flat_map(|list| pod["spec"][list].items())
+            .map(|c| c["name"].text())
+            .collect();
         let (mut recommendations, mut policies) = (Vec::new(), Vec::new());
         for name in names.iter().chain(&["*"]) {
             if self.chance(85) {
@@ -172,7 +192,9 @@ impl Dice {
                 if self.chance(50) {
                     target["memory"] = self.0.random_range(10 * MI..4 * GI).to_string().into();
                 }
-                recommendations.push(json!({ "containerName": name, "target": target, "lowerBound": target, "upperBound": target }));
+                recommendations.push(
+                    json!({ "containerName": name, "target": target, "lowerBound": target, "upperBound": target }),
+                );
             }
             if self.chance(35) {
                 policies.push(json!({
@@ -186,12 +208,15 @@ impl Dice {
             }
         }
         let mut annotations = json!({});
-        for (name, value) in [("keep-limits", json!("true")), ("max-cpu-limit", json!("900m")), ("max-memory-limit", json!("700Mi"))] {
+        for (name, value) in
+            [("keep-limits", json!("true")), ("max-cpu-limit", json!("900m")), ("max-memory-limit", json!("700Mi"))]
+        {
             if self.chance(10) {
                 annotations[format!("podfit.io/{name}")] = value;
             }
         }
-        let boost = self.pick(&[json!({ "type": "Factor", "factor": 4 }), json!({ "type": "Quantity", "quantity": "1500m" })]);
+        let boost =
+            self.pick(&[json!({ "type": "Factor", "factor": 4 }), json!({ "type": "Quantity", "quantity": "1500m" })]);
         json!({
             "metadata": { "namespace": namespace, "name": "vpa", "annotations": annotations },
             "spec": {

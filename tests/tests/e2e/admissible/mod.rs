@@ -32,21 +32,32 @@ struct Tally {
 
 #[test]
 fn the_api_server_accepts_whatever_sizing_makes_of_a_pod_that_it_accepts() {
-    let cases: u64 = std::env::var("PODFIT_CASES").map_or(400, |count| count.parse().expect("PODFIT_CASES is a number"));
-    let options = Options { controllers: "serviceaccount", simulated_node: false, install: false, ..Options::default() };
+    let cases: u64 =
+        std::env::var("PODFIT_CASES").map_or(400, |count| count.parse().expect("PODFIT_CASES is a number"));
+    let options =
+        Options { controllers: "serviceaccount", simulated_node: false, install: false, ..Options::default() };
     let cluster = Cluster::start(options);
     generate::classes().into_iter().for_each(|class| drop(cluster.apply(class)));
 
     let tallies: Vec<Tally> = std::thread::scope(|scope| {
         let cluster = &cluster;
-        let threads: Vec<_> = (0..THREADS).map(|thread| scope.spawn(move || run_cases(cluster, thread, cases.div_ceil(THREADS)))).collect();
+        let threads: Vec<_> = (0..THREADS)
+            .map(|thread| scope.spawn(move || run_cases(cluster, thread, cases.div_ceil(THREADS))))
+            .collect();
         threads.into_iter().map(|thread| thread.join().unwrap()).collect()
     });
     let sum = |count: fn(&Tally) -> u64| tallies.iter().map(count).sum::<u64>();
     let (accepted, changed, resized) = (sum(|t| t.accepted), sum(|t| t.changed), sum(|t| t.resized));
-    println!("{accepted} pods were accepted unpatched; {changed} were changed at admission and {resized} resized in place");
+    println!(
+        "{accepted} pods were accepted unpatched; {changed} were changed at admission and {resized} resized in place"
+    );
     let faults: Vec<_> = tallies.iter().flat_map(|tally| &tally.faults).collect();
-    assert!(faults.is_empty(), "{} faults; the first:\n{}", faults.len(), faults.iter().take(6).map(|f| format!("{f}\n\n")).collect::<String>());
+    assert!(
+        faults.is_empty(),
+        "{} faults; the first:\n{}",
+        faults.len(),
+        faults.iter().take(6).map(|f| format!("{f}\n\n")).collect::<String>()
+    );
     assert!(changed > accepted / 2 && resized > accepted / 8, "too few cases show anything");
 }
 
@@ -69,8 +80,12 @@ fn run_cases(cluster: &Cluster, thread: u64, cases: u64) -> Tally {
             let judged = judge_admission(&ns, &world, &parse(&vpa), &unpatched, &mut tally)
                 .and_then(|()| judge_resize(&ns, &mut world, &parse(&vpa), &pod, &mut tally));
             if let Err(fault) = judged {
-                let rules = ["limitranges", "resourcequotas"].map(|kind| json!(ns.list(kind).iter().map(|it| (&it["spec"], &it["status"])).collect::<Vec<_>>()));
-                tally.faults.push(format!("{name}, case {case}: {fault}\npod: {}\nvpa: {vpa}\n{}\n{}", pod["spec"], rules[0], rules[1]));
+                let rules = ["limitranges", "resourcequotas"]
+                    .map(|kind| json!(ns.list(kind).iter().map(|it| (&it["spec"], &it["status"])).collect::<Vec<_>>()));
+                tally.faults.push(format!(
+                    "{name}, case {case}: {fault}\npod: {}\nvpa: {vpa}\n{}\n{}",
+                    pod["spec"], rules[0], rules[1]
+                ));
             }
         }
         if tally.accepted >= cases {
@@ -85,7 +100,9 @@ fn run_cases(cluster: &Cluster, thread: u64, cases: u64) -> Tally {
 /// Admission reads LimitRanges and quotas from watches. So each kind ends with an object that forbids a ConfigMap or a
 /// claim, and once that takes effect the watch has brought the earlier ones too.
 fn furnish(cluster: &Cluster, name: &str, dice: &mut Dice) -> Api {
-    let object = |kind: &str, name: &str, rest| merge(json!({ "apiVersion": "v1", "kind": kind, "metadata": { "name": name } }), rest);
+    let object = |kind: &str, name: &str, rest| {
+        merge(json!({ "apiVersion": "v1", "kind": kind, "metadata": { "name": name } }), rest)
+    };
     cluster.create(object("Namespace", name, json!({})));
     let ns = cluster.within(name);
     ns.apply(object("ServiceAccount", "default", json!({})));
@@ -95,13 +112,23 @@ fn furnish(cluster: &Cluster, name: &str, dice: &mut Dice) -> Api {
     let last_range = json!({ "limits": [{ "type": "PersistentVolumeClaim", "max": { "storage": "1" } }] });
     ns.apply(object("LimitRange", "last", json!({ "spec": last_range })));
     let last_quota = (json!({ "hard": { "configmaps": "0" } }), json!({ "configmaps": "0" }));
-    for (name, (spec, used)) in ["a", "b"].into_iter().filter_map(|name| Some((name, dice.quota()?))).chain([("last", last_quota)]) {
+    for (name, (spec, used)) in
+        ["a", "b"].into_iter().filter_map(|name| Some((name, dice.quota()?))).chain([("last", last_quota)])
+    {
         if ns.try_apply(&object("ResourceQuota", name, json!({ "spec": spec }))).is_ok() {
-            ns.patch("resourcequotas", &format!("{name}/status"), json!({ "status": { "hard": spec["hard"], "used": used } }));
+            ns.patch(
+                "resourcequotas",
+                &format!("{name}/status"),
+                json!({ "status": { "hard": spec["hard"], "used": used } }),
+            );
         }
     }
-    let claim = json!({ "spec": { "accessModes": ["ReadWriteOnce"], "resources": { "requests": { "storage": "1Gi" } } } });
-    for (probe, refusal) in [(object("PersistentVolumeClaim", "x", claim), "maximum storage"), (object("ConfigMap", "x", json!({})), "exceeded quota")] {
+    let claim =
+        json!({ "spec": { "accessModes": ["ReadWriteOnce"], "resources": { "requests": { "storage": "1Gi" } } } });
+    for (probe, refusal) in [
+        (object("PersistentVolumeClaim", "x", claim), "maximum storage"),
+        (object("ConfigMap", "x", json!({})), "exceeded quota"),
+    ] {
         wait("admission to know the rules", || ns.dry_run(&probe).is_err_and(|error| error.message.contains(refusal)));
     }
     ns
@@ -152,10 +179,15 @@ fn judge_admission(ns: &Api, world: &World, vpa: &Vpa, unpatched: &Value, tally:
     }
     let is_held = |pod: &Pod| {
         let needs = |resource| Some(pod.request_with(resource, |index| pod.containers[index].spec));
-        world.nodes().any(|node| Resource::ALL.into_iter().all(|resource| needs(resource) <= node.status.allocatable[resource]))
+        world
+            .nodes()
+            .any(|node| Resource::ALL.into_iter().all(|resource| needs(resource) <= node.status.allocatable[resource]))
     };
     match is_held(&pod) && !is_held(&sized) {
-        true => Err(format!("no node holds {admission:?}: {:?}", world.nodes().map(|node| node.status.allocatable).collect::<Vec<_>>())),
+        true => Err(format!(
+            "no node holds {admission:?}: {:?}",
+            world.nodes().map(|node| node.status.allocatable).collect::<Vec<_>>()
+        )),
         false => Ok(()),
     }
 }
@@ -173,7 +205,8 @@ fn judge_resize(ns: &Api, world: &mut World, vpa: &Vpa, pod: &Value, tally: &mut
     ns.list("resourcequotas").iter().for_each(|quota| add(world, Kind::Quota, quota));
 
     let (slim, now) = (parse::<Pod>(&running), Timestamp::now());
-    let memory_by_container = slim.lasting().map(|container| (container.name.to_string(), Resource::Memory.amount(20 * MI))).collect();
+    let memory_by_container =
+        slim.lasting().map(|container| (container.name.to_string(), Resource::Memory.amount(20 * MI))).collect();
     let usage = HashMap::from([(running.name().to_owned(), Sample { at: now, memory_by_container })]);
     let kubernetes_minor = ns.call("GET", "/version", &Value::Null).unwrap()["minor"].text().parse().unwrap();
     let facts = Facts { now, fleet: &Fleet::default(), usage: &usage, webhook_fault: None, kubernetes_minor };
@@ -183,5 +216,7 @@ fn judge_resize(ns: &Api, world: &mut World, vpa: &Vpa, pod: &Value, tally: &mut
     tally.resized += 1;
     let resized = with_resources(running.clone(), &slim, resources.iter().copied().enumerate());
     let path = format!("{}?dryRun=All", ns.path("pods", &format!("{}/resize", running.name())));
-    ns.call("PUT", &path, &resized).map(drop).map_err(|error| format!("the resize to {} is refused: {}", json!(resources), error.message))
+    ns.call("PUT", &path, &resized)
+        .map(drop)
+        .map_err(|error| format!("the resize to {} is refused: {}", json!(resources), error.message))
 }

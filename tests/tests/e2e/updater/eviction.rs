@@ -46,7 +46,13 @@ fn every_kind_of_controller_has_its_pods_evicted_but_a_job() {
     let ns = Namespace::with_webhook("kinds");
     ns.add_node("4", "8Gi");
     ns.add_node("4", "8Gi");
-    let kinds = [("rs", "ReplicaSet"), ("sts", "StatefulSet"), ("ds", "DaemonSet"), ("rc", "ReplicationController"), ("job", "Job")];
+    let kinds = [
+        ("rs", "ReplicaSet"),
+        ("sts", "StatefulSet"),
+        ("ds", "DaemonSet"),
+        ("rc", "ReplicationController"),
+        ("job", "Job"),
+    ];
     for (app, kind) in kinds {
         let mut workload = ns.on_own_nodes(deployment(app, 2, &[container("app", "100m", "100Mi")]));
         workload["kind"] = kind.into();
@@ -121,33 +127,39 @@ fn eviction_requirements_let_a_pod_grow_but_not_shrink() {
 }
 
 #[test]
-fn limit_ranges_hold_after_an_eviction_and_cause_no_second_one() {
-    for (kind, bound, target, expected) in [
-        ("Container", json!({ "max": { "cpu": "800m" } }), "2", 400),
-        ("Container", json!({ "min": { "cpu": "50m" } }), "10m", 50),
-        ("Pod", json!({ "max": { "cpu": "800m" } }), "2", 400),
-        ("Pod", json!({ "min": { "cpu": "50m" } }), "10m", 50),
-    ] {
-        let ns = Namespace::with_webhook("ranges");
-        ns.deploy("web", 2, "100m/200m", "100Mi");
-        let limits = [merge(bound, json!({ "type": kind }))];
-        ns.apply(json!({ "apiVersion": "v1", "kind": "LimitRange", "metadata": { "name": "r" }, "spec": { "limits": limits } }));
-        ns.vpa("web", "Recreate");
-        ns.recommend("web", target, "100Mi");
-        let pod = sibling(&ns.pods("web")[0]);
-        wait_eq("a new pod's CPU", Some(expected), || ns.dry_run(&pod).ok().and_then(|pod| pod.request("app", "cpu")));
-        let updater = start_updater(&ns);
-        assert_eq!(wait_cpu(&ns, "web", 2, expected)[0].limit("app", "cpu"), Some(2 * expected));
-        wait("the Capped condition", || ns.get("vpa", "web").condition("Capped")["reason"].text().contains("LimitRange"));
-        updater.wait_passes(1);
-        assert_eq!(ns.evictions().len(), 2);
-    }
+fn a_limit_range_max_holds_after_an_eviction_and_causes_no_second_one() {
+    evict_within_range("Container", json!({ "max": { "cpu": "800m" } }), "2", 400);
+}
+
+#[test]
+fn a_pod_limit_range_min_holds_after_an_eviction_and_causes_no_second_one() {
+    evict_within_range("Pod", json!({ "min": { "cpu": "50m" } }), "10m", 50);
+}
+
+fn evict_within_range(kind: &str, bound: Value, target: &str, expected: i64) {
+    let ns = Namespace::with_webhook("ranges");
+    ns.deploy("web", 2, "100m/200m", "100Mi");
+    let limits = [merge(bound, json!({ "type": kind }))];
+    ns.apply(
+        json!({ "apiVersion": "v1", "kind": "LimitRange", "metadata": { "name": "r" }, "spec": { "limits": limits } }),
+    );
+    ns.vpa("web", "Recreate");
+    ns.recommend("web", target, "100Mi");
+    let pod = sibling(&ns.pods("web")[0]);
+    wait_eq("a new pod's CPU", Some(expected), || ns.dry_run(&pod).ok().and_then(|pod| pod.request("app", "cpu")));
+    let updater = start_updater(&ns);
+    assert_eq!(wait_cpu(&ns, "web", 2, expected)[0].limit("app", "cpu"), Some(2 * expected));
+    wait("the Capped condition", || ns.get("vpa", "web").condition("Capped")["reason"].text().contains("LimitRange"));
+    updater.wait_passes(1);
+    assert_eq!(ns.evictions().len(), 2);
 }
 
 #[test]
 fn an_old_pod_within_its_bounds_is_updated_once_it_is_a_tenth_off() {
     let ns = Namespace::with_webhook("drift");
-    for (app, hours, target) in [("old", 13, "50m..120m..1"), ("young", 11, "50m..120m..1"), ("near", 13, "50m..105m..1")] {
+    for (app, hours, target) in
+        [("old", 13, "50m..120m..1"), ("young", 11, "50m..120m..1"), ("near", 13, "50m..105m..1")]
+    {
         ns.script(app).started_ago(seconds(hours * 3600));
         ns.deploy(app, 2, "100m", "100Mi");
         ns.vpa(app, "Recreate");

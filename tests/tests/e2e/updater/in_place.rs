@@ -11,7 +11,8 @@ fn all_containers_are_resized_together_up_and_down_with_no_restart() {
     let ns = Namespace::new("resize");
     let sidecar = merge(container("proxy", "500m/1", "300Mi"), json!({ "restartPolicy": "Always" }));
     let workload = deployment("web", 1, &[container("app", "200m/400m", "100Mi/200Mi")]);
-    let before = ns.roll_out(merge(workload, json!({ "spec": { "template": { "spec": { "initContainers": [sidecar] } } } })));
+    let before =
+        ns.roll_out(merge(workload, json!({ "spec": { "template": { "spec": { "initContainers": [sidecar] } } } })));
     ns.vpa("web", "InPlaceOrRecreate");
     ns.recommend_each("web", &[("app", "800m", "300Mi"), ("proxy", "50m", "100Mi")]);
     let updater = start_updater(&ns);
@@ -67,16 +68,28 @@ fn a_change_of_qos_class_goes_by_eviction_without_trying_a_resize() {
 #[test]
 fn a_memory_limit_is_lowered_in_place_or_on_1_33_by_eviction() {
     let ns = Namespace::with_webhook("lower");
+    ns.script("web").usage("50m", "200Mi");
     ns.deploy("web", 2, "100m", "1Gi/2Gi");
     ns.vpa("web", "InPlaceOrRecreate");
     recommend(&ns, "web", "100m", "300Mi");
     let _updater = start_updater(&ns);
-    wait("the pods to be held or changed", || ns.get("vpa", "web").is("UpdateHeld") || !ns.resizes().is_empty());
-    assert!(ns.pods("web").iter().all(|pod| pod.limit("app", "memory") == Some(2 * GI)), "there is no sample yet");
-
-    ns.script("web").usage("50m", "200Mi");
     ns.wait_pods("web", 2, "smaller", |pod| pod.is("Ready") && pod.limit("app", "memory") == Some(600 * MI));
     assert_eq!(ns.evictions().len(), if is_1_33(&ns) { 2 } else { 0 });
+}
+
+#[test]
+fn a_memory_limit_waits_for_a_usage_sample_while_its_request_goes_ahead() {
+    let ns = Namespace::new("unsampled");
+    ns.deploy("web", 1, "100m", "1Gi/2Gi");
+    ns.vpa("web", "InPlace");
+    ns.recommend("web", "100m", "300Mi");
+    let _updater = start_updater(&ns);
+    let pods = ns.wait_pods("web", 1, "asking for less", |pod| pod.request("app", "memory") == Some(300 * MI));
+    assert_eq!(pods[0].limit("app", "memory"), Some(2 * GI));
+    if !is_1_33(&ns) {
+        ns.script("web").usage("50m", "200Mi");
+        ns.wait_pods("web", 1, "limited in proportion", |pod| pod.limit("app", "memory") == Some(600 * MI));
+    }
 }
 
 #[test]
@@ -130,10 +143,14 @@ fn a_boost_ends_after_ready_for_each_container_in_its_own_time() {
     ns.apply(vpa_with("web", "Off", json!({ "startupBoost": boost(0), "resourcePolicy": policies })));
     let containers = [container("app", "100m/200m", "100Mi"), container("slow", "50m", "100Mi")];
     let plain = ns.roll_out(deployment("web", 1, &containers));
-    wait("the webhook to boost", || ns.dry_run(&sibling(&plain[0])).is_ok_and(|pod| pod.request("app", "cpu") >= Some(300)));
+    wait("the webhook to boost", || {
+        ns.dry_run(&sibling(&plain[0])).is_ok_and(|pod| pod.request("app", "cpu") >= Some(300))
+    });
     ns.script("web").ready(false);
     ns.delete("pods", plain[0].name());
-    ns.wait_pods("web", 1, "boosted", |pod| pod.uid() != plain[0].uid() && pod.running_request("app", "cpu") == Some(300));
+    ns.wait_pods("web", 1, "boosted", |pod| {
+        pod.uid() != plain[0].uid() && pod.running_request("app", "cpu") == Some(300)
+    });
 
     let updater = start_updater(&ns);
     updater.wait_passes(2);

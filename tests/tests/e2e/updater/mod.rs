@@ -26,7 +26,8 @@ fn recommend(ns: &Namespace, app: &str, cpu: &str, memory: &str) {
 fn wait_condition(ns: &Namespace, vpa: &str, condition: &str, reason: &str) -> String {
     wait(&format!("{condition} with the reason {reason}"), || {
         let vpa = ns.get("vpa", vpa);
-        (vpa.is(condition) && vpa.condition(condition)["reason"] == reason).then(|| vpa.condition(condition)["message"].text().to_owned())
+        (vpa.is(condition) && vpa.condition(condition)["reason"] == reason)
+            .then(|| vpa.condition(condition)["message"].text().to_owned())
     })
 }
 

@@ -18,7 +18,9 @@ fn one_kill_among_many_old_pods_is_answered_without_a_pass() {
 
     let (victim, killed) = (pods[7].name(), jiff::Timestamp::now());
     ns.script(victim).oom_kill();
-    wait("the killed pod to have more", || ns.get("pods", victim).limit("app", "memory") >= Some(1228 * MI + 800 * 1024));
+    wait("the killed pod to have more", || {
+        ns.get("pods", victim).limit("app", "memory") >= Some(1228 * MI + 800 * 1024)
+    });
     let calls = ns.calls();
     let resize = calls.iter().find(|call| call.resource == "pods/resize" && call.name == victim && call.wrote());
     println!("from the kill to the resize: {:?}", resize.map(|call| call.at.duration_since(killed)));
@@ -69,8 +71,13 @@ fn a_lone_crash_looping_pod_ends_up_running_though_resizes_do_not_reach_its_cgro
     ns.vpa("web", "InPlaceOrRecreate");
     let _running = start_both(&ns);
     ns.script("web").usage("100m", "350Mi");
-    let cured = |pod: &Value| pod.is("Ready") && pod.restarts("app") == 0 && pod.limit("app", "memory") > Some(350 * MI);
+    let cured =
+        |pod: &Value| pod.is("Ready") && pod.restarts("app") == 0 && pod.limit("app", "memory") > Some(350 * MI);
     let pod = &ns.wait_pods("web", 1, "cured", cured)[0];
-    assert!(pod.limit("app", "memory") < Some(600 * MI), "kills at the old limit do not compound: {}", pod.container("app"));
+    assert!(
+        pod.limit("app", "memory") < Some(600 * MI),
+        "kills at the old limit do not compound: {}",
+        pod.container("app")
+    );
     assert!(ns.events("EvictedPod").iter().any(|event| event.contains("cgroup")));
 }

@@ -65,7 +65,8 @@ fn a_standby_takes_over_from_a_killed_leader_and_doubles_no_eviction() {
     let ns = Namespace::with_webhook("failover");
     ns.deploy("web", 4, "100m", "100Mi");
     ns.vpa("web", "Recreate");
-    let timing = ["--leader-elect-lease-duration=6s", "--leader-elect-renew-deadline=4s", "--leader-elect-retry-period=500ms"];
+    let timing =
+        ["--leader-elect-lease-duration=6s", "--leader-elect-renew-deadline=4s", "--leader-elect-retry-period=500ms"];
     let flags = [&["--leader-elect", "--eviction-rate-limit=0.5", "--eviction-rate-burst=1"], &timing[..]].concat();
     recommend(&ns, "web", "300m", "100Mi");
     let mut leader = ns.start("updater", &flags);

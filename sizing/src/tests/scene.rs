@@ -1,0 +1,356 @@
+//! A cluster in miniature: one Deployment `web` with one container `app`, its VPA, and stand-ins for the API server, the
+//! ReplicaSet controller and a kubelet. Objects enter the world as JSON, as they do from a watch.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use podfit_api::annotations::UPDATER_STATE;
+use podfit_api::duration::after;
+use podfit_api::slim::Pod;
+use podfit_api::vpa::Vpa;
+use podfit_api::{Amount, Resource, Resources};
+use podfit_world::{Kind, Object, World};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::plan::{Facts, Fleet, Ledger, Marks, Plan, Reason, Sample, Step};
+use crate::{Settings, UpdateSettings, admit, plan};
+
+pub const MINUTE: Duration = Duration::from_secs(60);
+pub const HOUR: Duration = Duration::from_secs(3600);
+
+pub fn amount(text: &str) -> Amount {
+    text.parse().unwrap()
+}
+
+/// Each resource is `request`, `request/limit` or empty.
+pub fn resources(cpu: &str, memory: &str) -> Resources {
+    let mut resources = Resources::default();
+    for (resource, text) in [(Resource::Cpu, cpu), (Resource::Memory, memory)] {
+        let mut figures = text.split('/').map(|figure| figure.parse().ok());
+        (resources.requests[resource], resources.limits[resource]) =
+            (figures.next().flatten(), figures.next().flatten());
+    }
+    resources
+}
+
+pub fn merge(base: &mut Value, patch: Value) {
+    match (base, patch) {
+        (Value::Object(base), Value::Object(patch)) => {
+            patch.into_iter().for_each(|(key, value)| merge(base.entry(key).or_insert(Value::Null), value));
+        }
+        (base, patch) => *base = patch,
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Replica {
+    pub name: String,
+    pub created: Timestamp,
+    pub annotations: BTreeMap<String, String>,
+    pub spec: Resources,
+    pub running: Resources,
+    /// The memory limit that is really in force.
+    pub cgroup: Option<Amount>,
+    pub ready: bool,
+    /// Whether its container is down between restarts.
+    pub down: bool,
+    pub restarts: u32,
+    pub started: Timestamp,
+    /// The start and the end of the last run, if an OOM kill ended it.
+    pub killed: Option<(Timestamp, Timestamp)>,
+    /// The reason of a `PodResizePending` condition, and since when.
+    pub pending: Option<(&'static str, Timestamp)>,
+    pub usage: Option<Amount>,
+}
+
+pub struct Scene {
+    pub now: Timestamp,
+    pub world: World,
+    pub settings: Settings,
+    pub update: UpdateSettings,
+    pub fleet: Fleet,
+    pub vpa: Value,
+    pub replicas: usize,
+    pub template: Resources,
+    /// Laid over every pod's JSON, and over its container's.
+    pub pod_extras: Value,
+    pub container_extras: Value,
+    pub pods: Vec<Replica>,
+    /// The `minAvailable` of a PDB.
+    pub pdb: Option<usize>,
+    /// The `requests.memory` of a quota.
+    pub quota: Option<Amount>,
+    pub webhook_sizes: bool,
+    pub lease_is_fresh: bool,
+    pub minor: u32,
+    pub evictions: usize,
+    pub resizes: usize,
+    serial: usize,
+}
+
+impl Scene {
+    /// With all replicas Ready at the template's size, and no recommendation.
+    pub fn new(mode: &str, replicas: usize, cpu: &str, memory: &str) -> Self {
+        let spec =
+            json!({ "targetRef": { "kind": "Deployment", "name": "web" }, "updatePolicy": { "updateMode": mode } });
+        let mut scene = Self {
+            now: "2027-01-04T12:00:00Z".parse().unwrap(),
+            world: World::default(),
+            settings: Settings::default(),
+            update: UpdateSettings::default(),
+            fleet: Fleet::default(),
+            vpa: json!({ "metadata": { "creationTimestamp": "2027-01-04T12:00:00Z", "annotations": {} }, "spec": spec }),
+            replicas,
+            template: resources(cpu, memory),
+            pod_extras: json!({}),
+            container_extras: json!({}),
+            pods: Vec::new(),
+            pdb: None,
+            quota: None,
+            webhook_sizes: true,
+            lease_is_fresh: true,
+            minor: 34,
+            evictions: 0,
+            resizes: 0,
+            serial: 0,
+        };
+        scene.replenish(true);
+        scene
+    }
+
+    pub fn put(&mut self, kind: &str, name: &str, mut json: Value) {
+        merge(&mut json, json!({ "metadata": { "namespace": "ns", "name": name } }));
+        self.world.apply(Object::parse(Kind::named(kind).unwrap(), &json.to_string()).unwrap());
+    }
+
+    pub fn add_node(&mut self, name: &str, cpu: &str, memory: &str) {
+        self.put("Node", name, json!({ "status": { "allocatable": { "cpu": cpu, "memory": memory } } }));
+    }
+
+    pub fn policy(&mut self, mut policy: Value) {
+        policy["containerName"] = "*".into();
+        self.vpa["spec"]["resourcePolicy"] = json!({ "containerPolicies": [policy] });
+    }
+
+    pub fn annotate(&mut self, name: &str, value: &str) {
+        self.vpa["metadata"]["annotations"][format!("podfit.io/{name}")] = value.into();
+    }
+
+    pub fn recommend(&mut self, cpu: &str, memory: &str) {
+        self.recommend_each(&[("app", cpu, memory)]);
+    }
+
+    /// An amount is a target that is also both bounds, or `lower..target..upper`.
+    pub fn recommend_each(&mut self, containers: &[(&str, &str, &str)]) {
+        let entries = containers.iter().map(|(name, cpu, memory)| {
+            let figure = |text: &str, index| text.split("..").cycle().nth(index).map(String::from);
+            let list = |index| json!({ "cpu": figure(cpu, index), "memory": figure(memory, index) });
+            json!({ "containerName": name, "lowerBound": list(0), "target": list(1), "upperBound": list(2) })
+        });
+        self.vpa["status"]["recommendation"] = json!({ "containerRecommendations": entries.collect::<Vec<_>>() });
+    }
+
+    pub fn low_confidence(&mut self, low: bool) {
+        self.vpa["status"]["conditions"] =
+            json!([{ "type": "LowConfidence", "status": if low { "True" } else { "False" } }]);
+    }
+
+    pub fn pass(&mut self, time: Duration) {
+        self.now = after(self.now, time);
+    }
+
+    /// Brings the world up to date.
+    pub fn observe(&mut self) -> Arc<Vpa> {
+        let known: Vec<String> = self.world.space("ns").pods().map(|pod| pod.meta.name.to_string()).collect();
+        for name in
+            known.iter().filter(|name| name.starts_with("web-") && self.pods.iter().all(|pod| pod.name != **name))
+        {
+            self.world.remove(Kind::Pod, "ns", name);
+        }
+        self.pods.clone().iter().for_each(|pod| self.put("Pod", &pod.name, self.json(pod)));
+        let strategy = json!({ "rollingUpdate": { "maxSurge": "25%" } });
+        self.put("Deployment", "web", json!({ "spec": { "replicas": self.replicas, "strategy": strategy } }));
+        let owners = json!([{ "kind": "Deployment", "name": "web", "controller": true }]);
+        self.put("ReplicaSet", "web-1", json!({ "metadata": { "ownerReferences": owners } }));
+        if let Some(desired) = self.pdb {
+            let healthy = self.ready();
+            let status = json!({ "currentHealthy": healthy, "desiredHealthy": desired, "disruptionsAllowed": healthy.saturating_sub(desired) });
+            self.put("PodDisruptionBudget", "guard", json!({ "spec": { "selector": {} }, "status": status }));
+        }
+        if let Some(hard) = self.quota {
+            let list = |amount| json!({ "requests.memory": Resource::Memory.spell(amount) });
+            self.put(
+                "ResourceQuota",
+                "team",
+                json!({ "status": { "hard": list(hard), "used": list(self.memory_requested()) } }),
+            );
+        }
+        self.put("VerticalPodAutoscaler", "web", self.vpa.clone());
+        self.world.space("ns").vpa("web").unwrap().clone()
+    }
+
+    fn json(&self, pod: &Replica) -> Value {
+        let last = pod.killed.map(|(from, to)| json!({ "reason": "OOMKilled", "startedAt": from, "finishedAt": to }));
+        let state =
+            if pod.down { json!({ "waiting": {} }) } else { json!({ "running": { "startedAt": pod.started } }) };
+        let mut conditions = vec![
+            json!({ "type": "Ready", "status": if pod.ready { "True" } else { "False" }, "lastTransitionTime": pod.started }),
+        ];
+        conditions.extend(pod.pending.map(|(reason, since)| {
+            json!({ "type": "PodResizePending", "status": "True", "reason": reason, "lastTransitionTime": since })
+        }));
+        let mut container = json!({ "name": "app", "resources": pod.spec });
+        merge(&mut container, self.container_extras.clone());
+        let mut json = json!({
+            "metadata": {
+                "uid": pod.name,
+                "resourceVersion": format!("{:?}", pod.annotations.keys()),
+                "creationTimestamp": pod.created,
+                "annotations": pod.annotations,
+                "ownerReferences": [{ "kind": "ReplicaSet", "name": "web-1", "controller": true }],
+            },
+            "spec": { "nodeName": "node", "containers": [container] },
+            "status": {
+                "phase": "Running",
+                "startTime": pod.created,
+                "conditions": conditions,
+                "containerStatuses": [{
+                    "name": "app", "restartCount": pod.restarts, "resources": pod.running,
+                    "state": state, "lastState": { "terminated": last },
+                }],
+            },
+        });
+        merge(&mut json, self.pod_extras.clone());
+        json
+    }
+
+    pub fn ready(&self) -> usize {
+        self.pods.iter().filter(|pod| pod.ready).count()
+    }
+
+    pub fn memory_requested(&self) -> Amount {
+        self.pods.iter().map(|pod| pod.spec.request(Resource::Memory).max(pod.running.request(Resource::Memory))).sum()
+    }
+
+    /// A new pod as the webhook leaves it.
+    pub fn admitted(&mut self) -> Replica {
+        let mut pod = Replica { created: self.now, started: self.now, spec: self.template, ..Replica::default() };
+        let vpa = self.observe();
+        let mut json = self.json(&pod);
+        json["status"] = json!({});
+        let admission = admit(&self.world, &vpa, &Pod::deserialize(json).unwrap(), &self.settings, self.now);
+        pod.annotations.extend(admission.annotations);
+        pod.spec = admission.resources.first().map_or(pod.spec, |(_, resources)| *resources);
+        pod
+    }
+
+    /// Creates and deletes pods as a ReplicaSet would.
+    pub fn replenish(&mut self, ready: bool) {
+        self.pods.truncate(self.replicas);
+        while self.pods.len() < self.replicas {
+            let plain = Replica { created: self.now, started: self.now, spec: self.template, ..Replica::default() };
+            let pod = if self.webhook_sizes { self.admitted() } else { plain };
+            if self.quota.is_some_and(|hard| self.memory_requested() + pod.spec.request(Resource::Memory) > hard) {
+                return;
+            }
+            self.serial += 1;
+            let name = format!("web-{:03}", self.serial);
+            self.pods.push(Replica { name, ready, running: pod.spec, cgroup: pod.spec.limits.memory, ..pod });
+        }
+    }
+
+    /// Makes the resizes that are asked for. As in a real kubelet, one for a container that is down misses the cgroup.
+    pub fn actuate(&mut self) {
+        let restarts = self.container_extras["resizePolicy"].is_array();
+        for pod in &mut self.pods {
+            pod.pending = None;
+            if std::mem::replace(&mut pod.running, pod.spec) != pod.spec && !pod.down {
+                pod.cgroup = pod.spec.limits.memory;
+                if restarts {
+                    (pod.ready, pod.restarts, pod.started, pod.killed) = (false, pod.restarts + 1, self.now, None);
+                }
+            }
+        }
+    }
+
+    /// OOM-kills a pod's container, which then restarts or stays down.
+    pub fn kill(&mut self, index: usize, stays_down: bool) {
+        let pod = &mut self.pods[index];
+        pod.restarts += u32::from(pod.down) + u32::from(!stays_down);
+        (pod.killed, pod.started, pod.down, pod.ready) =
+            (Some((pod.started, self.now)), self.now, stays_down, !stays_down);
+    }
+
+    pub fn plan(&mut self) -> Plan {
+        let vpa = self.observe();
+        let sample = |usage| Sample { at: self.now, memory_by_container: vec![("app".into(), usage)] };
+        let usage: HashMap<_, _> =
+            self.pods.iter().filter_map(|pod| Some((pod.name.clone(), sample(pod.usage?)))).collect();
+        let webhook_fault = (!self.lease_is_fresh).then_some("the Lease is stale");
+        let facts =
+            Facts { now: self.now, fleet: &self.fleet, usage: &usage, webhook_fault, kubernetes_minor: self.minor };
+        plan(&self.world, &vpa, Ledger::read(&vpa), &self.settings, &self.update, facts)
+    }
+
+    /// Stores a plan's ledger and counts its outcome.
+    pub fn record(&mut self, plan: &Plan) {
+        self.vpa["metadata"]["annotations"][UPDATER_STATE] = plan.ledger.annotation().unwrap_or_default().into();
+        plan.outcome.iter().for_each(|outcome| self.fleet.record(outcome, self.now));
+    }
+
+    pub fn take_step(&mut self, pod: &Pod, step: &Step) {
+        self.fleet.begin(pod, step, &self.update, self.now);
+        let index = self.pods.iter().position(|replica| *replica.name == *pod.meta.name).unwrap();
+        let mut mark = |marks: &Marks| {
+            for (key, value) in marks {
+                self.pods[index].annotations.remove(key);
+                self.pods[index].annotations.extend(value.clone().map(|value| (key.clone(), value)));
+            }
+        };
+        match step {
+            Step::Evict { .. } => {
+                self.pods.remove(index);
+                self.evictions += 1;
+            }
+            Step::Resize { resources, before, after, .. } => {
+                [before, after].into_iter().for_each(mark);
+                self.pods[index].spec = resources[0];
+                self.resizes += 1;
+            }
+            Step::Mark(marks) => mark(marks),
+            Step::Settled | Step::InProgress | Step::Hold(_) => {}
+        }
+    }
+
+    /// One plan, carried out. Nothing else in the cluster moves.
+    pub fn act(&mut self) -> Plan {
+        let plan = self.plan();
+        self.record(&plan);
+        plan.steps.iter().for_each(|(pod, step)| self.take_step(pod, step));
+        plan
+    }
+
+    /// Lets everything run for this many rounds of 10 seconds, and returns the last plan.
+    pub fn run(&mut self, rounds: usize) -> Plan {
+        for _ in 0..rounds {
+            self.act();
+            self.pass(Duration::from_secs(10));
+            self.pods.iter_mut().for_each(|pod| pod.ready = !pod.down);
+            self.actuate();
+            self.replenish(true);
+        }
+        self.plan()
+    }
+
+    /// Each pod's figures for a resource, as people read them.
+    pub fn sizes(&self, resource: Resource) -> Vec<String> {
+        self.pods.iter().map(|pod| pod.spec.readable(resource)).collect()
+    }
+}
+
+pub fn reason(plan: &Plan) -> Option<Reason> {
+    plan.hold().map(|(_, hold)| hold.reason)
+}
