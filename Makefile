@@ -37,7 +37,7 @@ bench: image-files
 
 lint:
 	cargo fmt --all --check
-	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo clippy --locked --workspace --all-targets --all-features -- -D warnings
 	cargo check --locked --workspace
 	git ls-files -z '*.sh' .ci/run | xargs -0 "$$(tests/tool.sh shellcheck)"
 

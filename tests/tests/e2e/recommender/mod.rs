@@ -2,6 +2,7 @@
 
 mod checkpoints;
 mod kills;
+mod loops;
 mod models;
 mod prometheus;
 mod sources;
