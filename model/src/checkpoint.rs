@@ -21,6 +21,8 @@ pub const HISTORY: &str = "podfit.io/history";
 /// The annotation with the settings in force, as JSON, so that an estimate can be retraced.
 pub const SETTINGS: &str = "podfit.io/settings";
 
+/// Far above any real total, and far enough below infinity that sums stay finite.
+const MAX_TOTAL_WEIGHT: f64 = 1e100;
 const HEAVIEST: f64 = 10_000.0;
 /// About 3,000 pods' worth. Past it their open windows are left out, to stay well within the limit on annotations.
 const MAX_HISTORY_BYTES: usize = 128 << 10;
@@ -32,7 +34,7 @@ pub enum Error {
     Version(String),
     #[error("it has a bucket {0}, and buckets go from 0 to 175")]
     Bucket(i32),
-    #[error("it has the total weight {0}, which is negative")]
+    #[error("it has the total weight {0:e}, which no history can have")]
     Weight(f64),
 }
 
@@ -113,7 +115,7 @@ fn import(saved: &HistogramCheckpoint, half_life: Seconds) -> Result<Histogram, 
     if let Some(bucket) = saved.bucket_weights.keys().find(|bucket| !(0..buckets::COUNT as i32).contains(bucket)) {
         return Err(Error::Bucket(*bucket));
     }
-    if saved.total_weight < 0.0 {
+    if !(0.0..MAX_TOTAL_WEIGHT).contains(&saved.total_weight) {
         return Err(Error::Weight(saved.total_weight));
     }
     let sum: f64 = saved.bucket_weights.values().copied().map(f64::from).sum();

@@ -137,6 +137,7 @@ fn an_unusable_checkpoint_is_refused_with_its_cause() {
         (r#"{"version": "v2"}"#, "version \"v2\""),
         (r#"{"version": "v3", "cpuHistogram": {"bucketWeights": {"176": 1}, "totalWeight": 1}}"#, "bucket 176"),
         (r#"{"version": "v3", "memoryHistogram": {"totalWeight": -1}}"#, "weight -1"),
+        (r#"{"version": "v3", "memoryHistogram": {"totalWeight": 1e308}}"#, "weight 1e308"),
     ] {
         let status = serde_json::from_str(status).unwrap();
         let error = checkpoint::restore(&status, &BTreeMap::new(), &Settings::default()).unwrap_err();
