@@ -7,6 +7,7 @@ mod chart;
 mod faults;
 mod horizontal;
 mod https;
+mod plugin;
 mod real_node;
 mod recommender;
 mod simulation;

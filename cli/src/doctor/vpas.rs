@@ -1,0 +1,136 @@
+//! Checks of each VPA against its surroundings.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use podfit_api::duration::elapsed;
+use podfit_api::slim::{Owner, Pdb, Phase};
+use podfit_api::vpa::{Gates, UpdateMode, Vpa, condition, validate};
+use podfit_sizing::policy_conflicts;
+use podfit_world::Space;
+
+use super::{Check, Finding, Level};
+use crate::page::count;
+use crate::snapshot::Snapshot;
+
+/// The first version that resizes pods in place by default.
+const FIRST_RESIZING_MINOR: u32 = 33;
+/// A VPA this old has been through several of a recommender's passes.
+const FIRST_STATUS: Duration = Duration::from_secs(300);
+
+/// What one check finds wrong with one VPA: how bad it is, what it is, and the cure.
+type Flaws = Vec<(Level, String, String)>;
+type Test = fn(&Snapshot, &Space, &Vpa) -> Flaws;
+
+pub fn all(snapshot: &Snapshot, vpas: &[&Vpa], scope: &str) -> Vec<Finding> {
+    let in_place = match snapshot.kubernetes_minor {
+        minor @ FIRST_RESIZING_MINOR.. => format!("Kubernetes 1.{minor} resizes pods in place"),
+        minor => format!("Kubernetes 1.{minor} cannot resize pods in place, and no VPA asks for that"),
+    };
+    let checks: [(_, Test, _); 6] = [
+        ("in place", resizes, in_place),
+        ("VPAs", settings, format!("{} {scope}, none invalid", count(vpas.len(), "VPA"))),
+        ("targets", target, "none is missing".into()),
+        ("overlaps", overlaps, "no pod has two VPAs".into()),
+        ("status", status, "no VPA has waited long for a recommender".into()),
+        ("PDBs", budgets, "none blocks evictions for good".into()),
+    ];
+    let unreadable = snapshot.world.spaces().flat_map(|(_, space)| space.unreadable_vpas()).map(|(meta, cause)| {
+        let message = format!("{}/{} cannot be read: {cause}", meta.namespace, meta.name);
+        Check("VPAs").finds(Level::Fault, message, "correct that field")
+    });
+    let findings = checks.into_iter().flat_map(|(name, test, well)| {
+        let flaws = vpas.iter().flat_map(|vpa| {
+            test(snapshot, snapshot.world.space(vpa.ns()), vpa).into_iter().map(move |(level, flaw, cure)| {
+                Check(name).finds(level, format!("{}/{}: {flaw}", vpa.ns(), vpa.name()), cure)
+            })
+        });
+        Check(name).unless_any(flaws, well)
+    });
+    findings.chain(unreadable).collect()
+}
+
+fn resizes(snapshot: &Snapshot, _: &Space, vpa: &Vpa) -> Flaws {
+    let running = snapshot.pods(vpa).into_iter().filter(|pod| pod.phase == Phase::Running);
+    let mut silent = running.filter(|pod| pod.lasting().any(|it| it.running_since.is_some() && !it.reports_resources));
+    let flaw = match silent.next() {
+        _ if !vpa.mode().resizes() => return Vec::new(),
+        _ if snapshot.kubernetes_minor < FIRST_RESIZING_MINOR => {
+            format!("Kubernetes 1.{} cannot resize pods in place", snapshot.kubernetes_minor)
+        }
+        Some(pod) => format!("node {} cannot resize pods in place", pod.node.as_deref().unwrap_or_default()),
+        None => return Vec::new(),
+    };
+    let level = if vpa.mode().evicts() { Level::Warning } else { Level::Fault };
+    vec![(level, flaw, format!("upgrade to Kubernetes 1.{FIRST_RESIZING_MINOR} or later, or use updateMode Recreate"))]
+}
+
+fn settings(_: &Snapshot, space: &Space, vpa: &Vpa) -> Flaws {
+    let found = validate(vpa, None, Gates::default());
+    let cure = format!("kubectl edit vpa {} -n {}", vpa.name(), vpa.ns());
+    let errors = found.errors.into_iter().chain(policy_conflicts(space, vpa)).map(|error| (Level::Fault, error));
+    let warnings = found.warnings.into_iter().map(|warning| (Level::Warning, warning));
+    errors.chain(warnings).map(|(level, flaw)| (level, flaw, cure.clone())).collect()
+}
+
+fn target(_: &Snapshot, space: &Space, vpa: &Vpa) -> Flaws {
+    let Some(fault) = space.target_fault(vpa) else { return Vec::new() };
+    let (flaw, cure) = fault.split_once("; ").unwrap_or((&fault, "check that you may get the target's /scale"));
+    // Pods that the target owns are sized even while its scale cannot be read.
+    let owns_pods = !space.pods_of(&Owner::from(&vpa.spec.target_ref)).is_empty();
+    vec![(if owns_pods { Level::Warning } else { Level::Fault }, flaw.into(), cure.into())]
+}
+
+fn overlaps(_: &Snapshot, space: &Space, vpa: &Vpa) -> Flaws {
+    let pods = space.pods_of(&Owner::from(&vpa.spec.target_ref));
+    let winners = pods.iter().filter_map(|pod| space.vpa_for(pod)).map(|winner| winner.name());
+    let winners: BTreeSet<_> = winners.filter(|winner| *winner != vpa.name()).collect();
+    // One that only watches, beside one that acts, is a way to try other settings.
+    let level = if super::acts(vpa) { Level::Fault } else { Level::Warning };
+    winners
+        .into_iter()
+        .map(|name| (level, format!("the VPA {name} wins its pods"), "delete one of the two".into()))
+        .collect()
+}
+
+fn status(snapshot: &Snapshot, _: &Space, vpa: &Vpa) -> Flaws {
+    let age = vpa.metadata.creation_timestamp.as_ref().map(|made| elapsed(made.0, snapshot.now));
+    let is_served = !vpa.recommendations().is_empty()
+        || vpa.conditions().iter().any(|condition| condition.type_ == condition::RECOMMENDATION_PROVIDED);
+    if is_served || age.is_none_or(|age| age < FIRST_STATUS) {
+        return Vec::new();
+    }
+    let name = vpa.spec.recommenders.first().map_or("default", |recommender| &recommender.name);
+    let cure = format!("run podfit-recommender with --recommender-name={name} for this namespace, or read its log");
+    vec![(Level::Fault, "no recommender has written its status".into(), cure)]
+}
+
+fn budgets(snapshot: &Snapshot, space: &Space, vpa: &Vpa) -> Flaws {
+    let level = match vpa.mode() {
+        UpdateMode::Recreate => Level::Fault,
+        // It evicts only when a resize fails.
+        UpdateMode::InPlaceOrRecreate => Level::Warning,
+        _ => return Vec::new(),
+    };
+    let flaws = snapshot.pods(vpa).into_iter().filter_map(|pod| {
+        match space.pdbs().filter(|pdb| pdb.covers(&pod.meta.labels)).collect::<Vec<&Pdb>>()[..] {
+            [Pdb { meta, status, .. }] if (1..=status.desired_healthy).contains(&status.expected_pods) => Some((
+                format!(
+                    "the PDB {} wants all of {} up, so none can be evicted",
+                    meta.name,
+                    count(status.expected_pods as usize, "pod")
+                ),
+                "set its maxUnavailable to 1, add a replica, or use updateMode InPlace",
+            )),
+            [first, second, ..] => Some((
+                format!(
+                    "the PDBs {} and {} cover the same pod, so it cannot be evicted",
+                    first.meta.name, second.meta.name
+                ),
+                "delete one, or narrow its selector",
+            )),
+            _ => None,
+        }
+    });
+    flaws.collect::<BTreeSet<_>>().into_iter().map(|(flaw, cure)| (level, flaw, cure.into())).collect()
+}

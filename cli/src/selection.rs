@@ -1,0 +1,134 @@
+//! Which objects a command is about: `web`, `vpa/web`, `deploy/web` and `-l team=shop`.
+
+use std::str::FromStr;
+use std::sync::Arc;
+
+use anyhow::bail;
+use kube::ResourceExt;
+use podfit_api::Selector;
+use podfit_api::slim::Owner;
+use podfit_api::vpa::Vpa;
+use podfit_world::{Kind, Space, World};
+
+use crate::connection::Connection;
+
+const VPA: &str = "VerticalPodAutoscaler";
+const SHORT_NAMES: [(&str, &str); 8] = [
+    ("vpa", VPA),
+    ("deploy", "Deployment"),
+    ("rs", "ReplicaSet"),
+    ("sts", "StatefulSet"),
+    ("ds", "DaemonSet"),
+    ("cj", "CronJob"),
+    ("rc", "ReplicationController"),
+    ("po", "Pod"),
+];
+
+/// An object as kubectl's users name it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Reference {
+    /// The kind as Kubernetes spells it if it is a known one, else as it was typed.
+    kind: Option<String>,
+    name: String,
+}
+
+#[derive(clap::Args)]
+pub struct Selection {
+    /// VPAs by name, or by what they size, such as deploy/web or pod/web-1; all if none
+    #[arg(value_name = "NAME")]
+    pub names: Vec<Reference>,
+    /// Only the VPAs with these labels
+    #[arg(short = 'l', long, value_name = "SELECTOR")]
+    pub selector: Option<Selector>,
+}
+
+impl FromStr for Reference {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (kind, name) = text.trim().split_once('/').map_or((None, text.trim()), |(kind, name)| (Some(kind), name));
+        if name.is_empty() || name.contains('/') || kind == Some("") {
+            return Err("write NAME or KIND/NAME, and give the namespace with -n");
+        }
+        Ok(Self { kind: kind.map(kind_named), name: name.into() })
+    }
+}
+
+/// Reads `deploy`, `deployments` or `Deployment.apps`.
+fn kind_named(text: &str) -> String {
+    let word = text.split('.').next().unwrap_or_default().to_lowercase();
+    let short = SHORT_NAMES.iter().find(|(short, _)| *short == word).map(|(_, kind)| *kind);
+    let long = || Kind::all().map(|kind| kind.names().0).find(|kind| is_spelt(kind, &word));
+    short.or_else(long).map_or(word.clone(), Into::into)
+}
+
+fn is_spelt(kind: &str, word: &str) -> bool {
+    kind.eq_ignore_ascii_case(word) || word.strip_suffix('s').is_some_and(|word| kind.eq_ignore_ascii_case(word))
+}
+
+impl Reference {
+    /// Whether it names this workload, with its kind or without.
+    pub fn names(&self, workload: &Owner) -> bool {
+        *workload.name == self.name && self.kind.as_ref().is_none_or(|kind| is_spelt(&workload.kind, kind))
+    }
+
+    /// Whether it names a VPA of this name.
+    pub fn names_vpa(&self, name: &str) -> bool {
+        self.name == name && self.kind.as_deref().is_none_or(|kind| kind == VPA)
+    }
+
+    fn selects(&self, space: &Space, vpa: &Vpa) -> bool {
+        let sizes_pod = || {
+            let pod = space.pod(&self.name).filter(|_| self.kind.as_deref() == Some("Pod"));
+            pod.and_then(|pod| space.vpa_for(pod)).is_some_and(|winner| winner.name() == vpa.name())
+        };
+        // A bare name is a workload's only where no VPA has it.
+        let may_be_workload = self.kind.is_some() || space.vpa(&self.name).is_none();
+        self.names_vpa(vpa.name()) || (may_be_workload && self.names(&Owner::from(&vpa.spec.target_ref))) || sizes_pod()
+    }
+}
+
+impl std::fmt::Display for Reference {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match &self.kind {
+            Some(kind) if kind != VPA => write!(f, "{kind}/{}", self.name),
+            _ => f.write_str(&self.name),
+        }
+    }
+}
+
+impl Selection {
+    /// The chosen VPAs, by namespace and name. A name that matches none is an error.
+    pub fn vpas<'a>(&self, world: &'a World, connection: &Connection) -> anyhow::Result<Vec<&'a Arc<Vpa>>> {
+        let is_named = |name: &Reference, vpa: &Vpa| name.selects(world.space(vpa.ns()), vpa);
+        if let Some(name) = self.names.iter().find(|name| !world.vpas().any(|vpa| is_named(name, vpa))) {
+            let mut unreadable = world.spaces().flat_map(|(_, space)| space.unreadable_vpas());
+            match unreadable.find(|(meta, _)| name.names_vpa(&meta.name)) {
+                Some((_, cause)) => bail!("the VPA {name} cannot be read: {cause}"),
+                None => bail!("there is no VPA for {name} {}; `kubectl podfit suggest` prints one", connection.scope()),
+            }
+        }
+        let labelled =
+            |vpa: &Vpa| self.selector.as_ref().is_none_or(|wanted| wanted.matches(&vpa.labels().iter().collect()));
+        let named = |vpa: &Vpa| self.names.is_empty() || self.names.iter().any(|name| is_named(name, vpa));
+        let mut vpas: Vec<_> = world.vpas().filter(|vpa| labelled(vpa) && named(vpa)).collect();
+        vpas.sort_by_key(|&vpa| (vpa.ns(), vpa.name()));
+        Ok(vpas)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_workload_is_named_in_any_of_kubectls_spellings() {
+        let names = |text: &str, kind| text.parse::<Reference>().unwrap().names(&Owner::new(kind, "web"));
+        for text in ["web", "deploy/web", "deployments/web", "Deployment.apps/web", "deployments.v1.apps/web "] {
+            assert!(names(text, "Deployment"), "{text}");
+        }
+        assert!(names("rollouts.argoproj.io/web", "Rollout"));
+        assert!(!names("sts/web", "Deployment") && !names("vpa/web", "Deployment") && !names("webs", "Deployment"));
+        assert!(["", "deploy/", "/web", "shop/deploy/web"].iter().all(|text| text.parse::<Reference>().is_err()));
+    }
+}
