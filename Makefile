@@ -45,6 +45,7 @@ lint:
 generate: build
 	target/debug/podfit-crdgen manifests/crds
 	manifests/render.sh >manifests/install.yaml
+	docs/flags.sh target/debug >docs/flags.md
 
 image: image-files
 	$(BUILDER) build --build-context files=target/image --tag $(IMAGE) .

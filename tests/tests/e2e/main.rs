@@ -12,4 +12,5 @@ mod real_node;
 mod recommender;
 mod simulation;
 mod updater;
+mod upstream_flags;
 mod webhook;

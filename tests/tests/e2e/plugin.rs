@@ -163,7 +163,6 @@ fn the_report_is_one_page_on_which_names_stay_text() {
     let run =
         plugin(&scene.reader, &format!("report -A --cpu-price 0.032 --memory-price 0.004 --out {}", file.display()));
     assert_eq!((run.code, run.err), (0, format!("Wrote {}.\n", file.display())));
-    std::fs::copy(&file, "/tmp/wh-report.html").unwrap(); //TMP
     let html = std::fs::read_to_string(file).unwrap();
     assert!(
         html.contains("&lt;b&gt;Site/main")

@@ -15,7 +15,7 @@ const SECRET: (&str, &str) = ("secret", "podfit-webhook-certs");
 const QUICK: &str = "--status-lease-update-interval=1s";
 
 /// A bare control plane on which no webhook has left anything. A cluster has one registration, so tests take turns.
-fn own_cluster() -> MutexGuard<'static, Cluster> {
+pub fn own_cluster() -> MutexGuard<'static, Cluster> {
     static CLUSTER: LazyLock<Mutex<Cluster>> = LazyLock::new(|| {
         Cluster::start(Options { controllers: "", simulated_node: false, ..Options::default() }).into()
     });
