@@ -209,6 +209,14 @@ impl Resources {
         self.limits[resource] = other.limits[resource];
     }
 
+    /// The larger of each figure.
+    pub fn max_each(&self, other: &Self) -> Self {
+        Self {
+            requests: ByResource::from_fn(|resource| self.requests[resource].max(other.requests[resource])),
+            limits: ByResource::from_fn(|resource| self.limits[resource].max(other.limits[resource])),
+        }
+    }
+
     /// Whether one resource's request or limit differs from `other`'s.
     pub fn differs(&self, resource: Resource, other: &Self) -> bool {
         (self.requests[resource], self.limits[resource]) != (other.requests[resource], other.limits[resource])

@@ -165,9 +165,9 @@ impl<'a> Sizer<'a> {
     }
 
     /// The most memory with which a container of this name was lately killed, in any of the workload's pods.
-    pub(crate) fn killed_with(&self, container: &str) -> Option<&'a Resources> {
-        let kills = self.kills.iter().filter(|(name, _)| *name == container).map(|(_, kill)| &kill.resources);
-        kills.max_by_key(|resources| (resources.limit(Resource::Memory), resources.request(Resource::Memory)))
+    pub(crate) fn killed_with(&self, container: &str) -> Option<Resources> {
+        let kills = self.kills.iter().filter(|(name, _)| *name == container);
+        kills.map(|(_, kill)| kill.resources).reduce(|most, resources| most.max_each(&resources))
     }
 
     pub fn size(&self, pod: &Pod, purpose: Purpose<'_>) -> Size {

@@ -141,22 +141,15 @@ fn free(quota: &Quota, pod: &Pod, purpose: Purpose<'_>, side: Side, resource: Re
 }
 
 fn used(pod: &Pod, side: Side, resource: Resource) -> Amount {
-    usage(pod, side, resource, |index| larger(&pod.containers[index].spec, pod.containers[index].current()))
+    usage(pod, side, resource, |index| pod.containers[index].spec.max_each(pod.containers[index].current()))
 }
 
 /// What the pod would count for. Until a resize is done, each container counts for the more of its old and new size.
 fn charge(pod: &Pod, purpose: Purpose<'_>, side: Side, resource: Resource, resources: &[Resources]) -> Amount {
     usage(pod, side, resource, |index| match purpose {
-        Purpose::Resize(_) => larger(&resources[index], pod.containers[index].current()),
+        Purpose::Resize(_) => resources[index].max_each(pod.containers[index].current()),
         Purpose::Admit | Purpose::Replace => resources[index],
     })
-}
-
-fn larger(a: &Resources, b: &Resources) -> Resources {
-    Resources {
-        requests: ByResource::from_fn(|resource| a.requests[resource].max(b.requests[resource])),
-        limits: ByResource::from_fn(|resource| a.limits[resource].max(b.limits[resource])),
-    }
 }
 
 fn usage(pod: &Pod, side: Side, resource: Resource, resources: impl Fn(usize) -> Resources) -> Amount {

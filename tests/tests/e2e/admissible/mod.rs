@@ -6,6 +6,7 @@
 mod generate;
 
 use std::collections::HashMap;
+use std::sync::OnceLock;
 
 use jiff::Timestamp;
 use podfit_api::slim::{Pod, Role};
@@ -208,7 +209,9 @@ fn judge_resize(ns: &Api, world: &mut World, vpa: &Vpa, pod: &Value, tally: &mut
     let memory_by_container =
         slim.lasting().map(|container| (container.name.to_string(), Resource::Memory.amount(20 * MI))).collect();
     let usage = HashMap::from([(running.name().to_owned(), Sample { at: now, memory_by_container })]);
-    let kubernetes_minor = ns.call("GET", "/version", &Value::Null).unwrap()["minor"].text().parse().unwrap();
+    static MINOR: OnceLock<u32> = OnceLock::new();
+    let kubernetes_minor =
+        *MINOR.get_or_init(|| ns.call("GET", "/version", &Value::Null).unwrap()["minor"].text().parse().unwrap());
     let facts = Facts { now, fleet: &Fleet::default(), usage: &usage, webhook_fault: None, kubernetes_minor };
     let update = UpdateSettings { min_replicas: 1, ..UpdateSettings::default() };
     let plan = plan(world, vpa, Ledger::default(), &Settings::default(), &update, facts);
