@@ -21,6 +21,7 @@ mod scaled_job;
 mod scaled_object;
 mod target;
 mod triggers;
+mod turnstile;
 mod worker;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};

@@ -16,6 +16,7 @@ use podfit_cluster::scale::{self, Finder};
 use podfit_cluster::{Cache, Kind, Space, status_code};
 
 use crate::request::{MANAGER, explain};
+use crate::turnstile::Turnstile;
 
 /// The built-in kinds that have a `/scale`.
 pub const SCALABLE: [&str; 4] = ["Deployment", "ReplicaSet", "StatefulSet", "ReplicationController"];
@@ -30,6 +31,8 @@ pub struct Targets {
     pub finder: Finder,
     /// For `/scale`.
     pub client: kube::Client,
+    /// For reads of `/scale`.
+    pub turnstile: Turnstile,
 }
 
 /// A target's scale.
@@ -78,7 +81,7 @@ impl Targets {
 
     /// The target's scale, from the API server.
     pub async fn live_size(&self, namespace: &str, target: &Reference) -> Result<Size, scale::Error> {
-        Ok(Size::from(&self.finder.read(&self.client, namespace, &locate(target)).await?))
+        Ok(Size::from(&self.turnstile.pass(self.finder.read(&self.client, namespace, &locate(target))).await?))
     }
 
     /// The target's pods.

@@ -108,7 +108,12 @@ impl Worker {
             events: Events::start(&runtime.client, MANAGER, flags.dry_run),
             instruments: Instruments::new(&runtime.metrics),
             readers: Readers::new(runtime.urgent.clone(), cache.clone()),
-            targets: Targets { cache, finder: Default::default(), client: runtime.urgent.clone() },
+            targets: Targets {
+                cache,
+                finder: Default::default(),
+                client: runtime.urgent.clone(),
+                turnstile: Default::default(),
+            },
             keyring: Arc::new(Keyring::new(runtime.urgent.clone(), home(&runtime), flags.allow_link_local_triggers)?),
             hpas: Objects::watch(&runtime, hpas, flags.scope.clone(), |raw, _| Hpa::read(raw)),
             rhythm: Rhythm { period: flags.period, origin: Instant::now(), phases: RandomState::new() },

@@ -33,7 +33,7 @@ pub struct Autoscaler<'a> {
     pub status: Status,
     history: Option<History>,
     /// Whether the cache may not show the last rescale yet.
-    just_rescaled: bool,
+    pub just_rescaled: bool,
     desired: Desired,
 }
 
@@ -51,7 +51,7 @@ impl<'a> Autoscaler<'a> {
     /// An autoscaler that goes on from `status`, with no history.
     pub fn new(worker: &'a Worker, actor: &'a Actor, status: Status) -> Self {
         let desired = worker.instruments.desired(&actor.kind, &actor.namespace, &actor.name);
-        Self { worker, actor, status, history: None, just_rescaled: true, desired }
+        Self { worker, actor, status, history: None, just_rescaled: false, desired }
     }
 
     /// Syncs once, updates [`Self::status`] and raises the events.

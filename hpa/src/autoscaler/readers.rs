@@ -18,6 +18,7 @@ use tokio::sync::OnceCell;
 
 use crate::lock;
 use crate::request::explain;
+use crate::turnstile::Turnstile;
 
 /// A read that takes longer has failed. It leaves a default period room for the write.
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -33,6 +34,9 @@ pub type Usage = Result<Arc<HashMap<String, PodUsage>>, String>;
 pub struct Readers {
     client: kube::Client,
     cache: Cache,
+    to_usage: Turnstile,
+    to_custom: Turnstile,
+    to_external: Turnstile,
     gathering_by_namespace: Mutex<HashMap<String, Arc<Gathering>>>,
     /// The version of the custom metrics API, until a read fails.
     custom_version: Mutex<Option<String>>,
@@ -66,7 +70,15 @@ struct List {
 impl Readers {
     /// Readers that call through `client`.
     pub fn new(client: kube::Client, cache: Cache) -> Self {
-        Self { client, cache, gathering_by_namespace: Mutex::default(), custom_version: Mutex::default() }
+        Self {
+            client,
+            cache,
+            to_usage: Turnstile::default(),
+            to_custom: Turnstile::default(),
+            to_external: Turnstile::default(),
+            gathering_by_namespace: Mutex::default(),
+            custom_version: Mutex::default(),
+        }
     }
 
     /// The usage of at least the `pods` pods that `selector` matches.
@@ -91,7 +103,7 @@ impl Readers {
     }
 
     async fn list_usage(&self, namespace: &str, selector: Option<&str>) -> Usage {
-        let pods = bounded(usage::list(&self.client, Some(namespace), selector)).await;
+        let pods = self.to_usage.pass(bounded(usage::list(&self.client, Some(namespace), selector))).await;
         let pods = pods.map_err(|error| format!("metrics.k8s.io: {error}"))?;
         Ok(Arc::new(pods.into_iter().map(|pod| (pod.metadata.name.clone(), pod)).collect()))
     }
@@ -111,7 +123,11 @@ impl Readers {
             let query = serde_urlencoded::to_string(query)?;
             self.items(format!("{CUSTOM}/{version}/namespaces/{namespace}/{subject}/{name}?{query}")).await
         };
-        read.await.inspect_err(|_| *lock(&self.custom_version) = None).context("custom.metrics.k8s.io")
+        self.to_custom
+            .pass(read)
+            .await
+            .inspect_err(|_| *lock(&self.custom_version) = None)
+            .context("custom.metrics.k8s.io")
     }
 
     /// The sum of an external metric's values, in thousandths.
@@ -119,7 +135,7 @@ impl Readers {
         let query = serde_urlencoded::to_string([("labelSelector", labels(metric)?)])?;
         let name = segment(&metric.name.to_lowercase());
         let items = self.items(format!("/apis/external.metrics.k8s.io/v1beta1/namespaces/{namespace}/{name}?{query}"));
-        let items = items.await.context("external.metrics.k8s.io")?;
+        let items = self.to_external.pass(items).await.context("external.metrics.k8s.io")?;
         Ok(items.iter().map(|item| item.value.milli()).fold(0, i64::saturating_add))
     }
 

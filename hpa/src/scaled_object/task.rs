@@ -26,11 +26,13 @@ pub(super) async fn follow(worker: Arc<Worker>, objects: Arc<Objects<Entry>>, mu
     let actor = Actor::of::<ScaledObject>(handle.get().meta());
     let mut task = Task::new(&worker, &objects, &actor, &handle.get().object);
     let (mut poll_due, mut sync_due) = (Instant::now(), Instant::now());
+    // The first interval is cut short at random, so that objects that start together do not poll together.
+    let mut stagger = rand::random_range(0.5..1.0);
     loop {
         let entry = handle.get();
         if Instant::now() >= poll_due {
             let interval = entry.instance.as_ref().map_or(worker.flags.period, |instance| instance.plan.interval);
-            poll_due = Instant::now() + interval;
+            poll_due = Instant::now() + interval.mul_f64(std::mem::replace(&mut stagger, 1.0));
             let was_syncing = task.autoscaler.is_some();
             if let Err(error) = task.poll(&entry).await {
                 task.autoscaler = None;
@@ -185,7 +187,7 @@ impl<'a> Task<'a> {
         } else if self.autoscaler.is_none() {
             let last_scale_time = std::mem::replace(&mut self.inherited, true).then_some(Time(now));
             let status = HorizontalPodAutoscalerStatus { last_scale_time, ..Default::default() };
-            self.autoscaler = Some(Autoscaler::new(worker, actor, status));
+            self.autoscaler.insert(Autoscaler::new(worker, actor, status)).just_rescaled = change.is_some();
         }
         Ok(())
     }

@@ -20,6 +20,7 @@ use serde_json::Value;
 use super::External;
 use super::access::{Access, Parameters, refuse_link_local};
 use crate::request::{checked, explain};
+use crate::turnstile::Turnstile;
 
 /// Gives triggers their access.
 pub struct Keyring {
@@ -28,6 +29,8 @@ pub struct Keyring {
     guard: Guard,
     /// The connections of all triggers that have no TLS settings of their own.
     shared: Client,
+    /// For every trigger's reads.
+    pub(super) turnstile: Turnstile,
 }
 
 /// The object whose triggers need credentials.
@@ -52,7 +55,8 @@ impl Keyring {
     /// A keyring for a worker that runs in `own_namespace`.
     pub fn new(client: kube::Client, own_namespace: String, allow_link_local: bool) -> Result<Self> {
         let guard: Guard = if allow_link_local { |_| Ok(()) } else { refuse_link_local };
-        Ok(Self { client, own_namespace, guard, shared: Client::guarded(&Tls::default(), guard)? })
+        let shared = Client::guarded(&Tls::default(), guard)?;
+        Ok(Self { client, own_namespace, guard, shared, turnstile: Turnstile::default() })
     }
 
     pub(super) async fn access(&self, trigger: &External, scope: &Scope) -> Result<Access> {

@@ -77,7 +77,8 @@ impl Feed {
         {
             return polled.clone();
         }
-        let reading = self.ask(trigger, state).await.map_err(|error| format!("{}: {error:#}", trigger.label));
+        let reading = self.keyring.turnstile.pass(self.ask(trigger, state)).await;
+        let reading = reading.map_err(|error| format!("{}: {error:#}", trigger.label));
         let labelled = |warning| format!("{}: {warning}", trigger.label);
         let reading = reading.map(|reading| Reading { warning: reading.warning.map(labelled), ..reading });
         let mut state = lock(state);
