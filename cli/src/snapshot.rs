@@ -100,7 +100,7 @@ impl Snapshot {
     async fn read_scales(&mut self, connection: &Connection) {
         let needs_scale = |vpa: &Vpa| {
             let pods = self.world.space(vpa.ns()).pods_of(&Owner::from(&vpa.spec.target_ref));
-            !pods.first().and_then(|pod| pod.meta.owner.as_ref()).is_some_and(|owner| &*owner.kind == "ReplicaSet")
+            pods.first().and_then(|pod| pod.meta.owner.as_ref()).is_none_or(|owner| &*owner.kind != "ReplicaSet")
         };
         let custom = self.world.vpas().filter(|vpa| !vpa.spec.target_ref.is_built_in() && needs_scale(vpa));
         let finder = &scale::Finder::default();

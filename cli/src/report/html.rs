@@ -18,7 +18,7 @@ pub(super) fn page(report: &Report<'_>) -> String {
         [
             summary(report),
             namespaces(report),
-            ranking(report, "Most wasteful", "What these would free is the largest.", &report.wasteful),
+            ranking(report, "Most wasteful", "These would free the most.", &report.wasteful),
             ranking(report, "Most starved", "These request the smallest share of what they need.", &report.starved),
         ]
         .join("\n")
@@ -115,9 +115,9 @@ fn ranking(report: &Report<'_>, title: &str, meaning: &str, rows: &[&Row<'_>]) -
 /// What a saving comes to, if there are prices.
 fn cost(report: &Report<'_>, saving: ByResource<Amount>) -> String {
     match &report.prices {
-        Some(prices) if prices.monthly(saving) > 0.0 => format!("saves {} a month", prices.spell(saving)),
+        Some(prices) if prices.monthly(saving) > 0.0 => format!("would save {} a month", prices.spell(saving)),
         Some(prices) if prices.monthly(saving) < 0.0 => {
-            format!("costs {} a month more", &prices.spell(saving).trim_start_matches('-'))
+            format!("would cost {} a month more", &prices.spell(saving).trim_start_matches('-'))
         }
         _ => String::new(),
     }

@@ -172,7 +172,7 @@ fn the_report_is_one_page_on_which_names_stay_text() {
         ["Most wasteful", "Deployment/api", "Most starved", "Deployment/web"].map(|text| html.find(text).unwrap());
     assert!(wasteful < api && api < starved && starved < web);
     // Four pods each give up 1590m and 2914Mi.
-    assert!(html.contains("saves $182 a month") && html.contains("<svg"), "{html}");
+    assert!(html.contains("would save $182 a month") && html.contains("<svg"), "{html}");
     assert!(plugin(&scene.reader, "report -n default --out -").out.contains("There are no pods"));
 }
 
