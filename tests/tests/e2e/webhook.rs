@@ -173,6 +173,23 @@ fn the_lease_is_renewed_only_while_the_api_server_reaches_the_webhook() {
 }
 
 #[test]
+fn a_gate_that_is_off_refuses_its_mode_and_a_boost_stops_at_the_flags_maximum() {
+    let cluster = own_cluster();
+    let _webhook = cluster.start_webhook(&["--feature-gates=InPlace=false", "--max-allowed-cpu-boost=1500m"]);
+    let ns = cluster.namespace("flags");
+    assert!(ns.dry_run(&vpa("solo", "InPlace")).unwrap_err().message.contains("needs the feature gate InPlace"));
+
+    let boost = json!({"cpu": {"type": "Factor", "factor": 4}});
+    ns.apply(merge(
+        vpa("solo", "Off"),
+        json!({"spec": {"targetRef": {"apiVersion": "v1", "kind": "Pod"}, "startupBoost": boost}}),
+    ));
+    let spec = json!({"containers": [container("app", "1", "")]});
+    let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "solo"}, "spec": spec});
+    wait_eq("the boosted request", Some(1500), || ns.dry_run(&pod).unwrap().request("app", "cpu"));
+}
+
+#[test]
 fn a_forbidden_watch_fails_readiness_and_names_the_rule() {
     let cluster = own_cluster();
     let rules = cluster.get("clusterroles", "podfit-webhook")["rules"].clone();
