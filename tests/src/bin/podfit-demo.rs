@@ -45,7 +45,7 @@ fn main() {
         println!("  export KUBECONFIG={}", cluster.kubeconfig().display());
         println!("  export PATH={}", search_path("$PATH"));
         println!("  kubectl -n demo describe vpa gateway");
-        println!("  kubectl -n demo podfit explain shop");
+        println!("  kubectl podfit explain shop -n demo");
         println!("\nCtrl-C stops everything and removes the cluster.");
         loop {
             std::thread::park();

@@ -56,3 +56,19 @@ fn a_full_disk_stops_neither_recommendations_nor_a_restart() {
     recommender.restart();
     assert_peak_is_remembered(&ns);
 }
+
+#[test]
+fn history_comes_back_from_a_backup_of_the_checkpoints() {
+    let ns = Namespace::new("backup");
+    let mut recommender = ns.start("recommender", &[]);
+    leave_a_peak_behind(&ns, "Off");
+    wait("a checkpoint", || ns.try_get("vpacheckpoint", "web-app"));
+    let backup = scratch_dir("backup").join("history.yaml");
+    fs::write(&backup, ns.cluster.kubectl(&["get", "vpacheckpoint", "-n", &ns.name, "-o", "yaml"])).unwrap();
+
+    recommender.kill();
+    ns.delete("vpacheckpoint", "web-app");
+    ns.cluster.kubectl(&["replace", "--force", "-f", backup.to_str().unwrap()]);
+    let _with_an_empty_store = ns.start("recommender", &[]);
+    assert_peak_is_remembered(&ns);
+}
