@@ -112,6 +112,16 @@ impl Histogram {
         Some((usize::from(self.first) + offset, ((wanted - below) / self.weights[offset]).clamp(0.0, 1.0)))
     }
 
+    /// Has a `gap` without samples count for one half-life or `least`, whichever is longer, and under a half-life more.
+    /// Up to three half-lives count in full, since a 90th percentile still sees what came before those.
+    pub(crate) fn bridge(&mut self, gap: Seconds, least: Seconds) {
+        if let Some(Decay { reference, half_life }) = &mut self.decay
+            && gap > least.max(3 * *half_life)
+        {
+            *reference += (gap - least.max(*half_life)) / *half_life * *half_life;
+        }
+    }
+
     /// Makes the decay fit for a sample at `at`.
     pub(crate) fn prepare(&mut self, at: UnixTime, half_life: Seconds) -> Decay {
         let half_life = half_life.clamp(1, crate::LONGEST);

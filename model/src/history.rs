@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::adaptive::{Follower, RECENT_HALF_LIFE};
 use crate::demand::Demand;
-use crate::{Histogram, Kill, OomFloor, Settings, UnixTime, buckets};
+use crate::{Histogram, Kill, OomFloor, Seconds, Settings, UnixTime, buckets};
 
 /// The weight of a minute of CPU usage. It shows only in checkpoints, where it must be upstream's.
 const CPU_WEIGHT: f64 = 0.1;
@@ -99,6 +99,9 @@ impl History {
         let last = self.pods[index].last_sample;
         if sample.at < last {
             return false;
+        }
+        if sample.usage.cpu.is_some() {
+            self.bridge_gap(sample.at, settings);
         }
         self.pods[index].last_sample = sample.at;
         if let Some(millicores) = sample.usage.cpu.filter(|_| sample.at > last) {
@@ -220,9 +223,37 @@ impl History {
         })
     }
 
+    /// Keeps a long time without samples from ageing the history. A monthly job's last run would otherwise weigh a
+    /// billionth of the first minute of its next, and the target would fall to what it uses while it starts.
+    fn bridge_gap(&mut self, at: UnixTime, settings: &Settings) {
+        // Most samples end here, without a look at every pod.
+        if self.span.is_none_or(|span| at - span.last <= settings.memory_window) {
+            return;
+        }
+        let gap = self.updated().map_or(0, |updated| at - updated);
+        self.cpu.bridge(gap, settings.memory_window);
+        self.memory.bridge(gap, settings.memory_window);
+    }
+
+    /// Moves the memory histogram to another half-life. Open peaks are taken out and put back, so that each can still be
+    /// swapped for a higher one by its exact weight.
+    fn restate_peaks(&mut self, at: UnixTime, half_life: Seconds) {
+        self.memory = self.closed_memory();
+        self.memory.prepare(at, half_life);
+        for track in &self.pods {
+            if let Some(peak) = track.peak {
+                self.memory.add(buckets::index(Resource::Memory, peak), 1.0, track.window_end, half_life);
+            }
+        }
+    }
+
     /// Makes the pod's peak at least `bytes` in the window that holds `at`. A pod's first sample starts its first
     /// window, and later ones keep to that grid. A peak is dated at the end of its window.
     fn raise_peak(&mut self, index: usize, bytes: i64, at: UnixTime, settings: &Settings) {
+        let half_life = settings.resources.memory.half_life.clamp(1, crate::LONGEST);
+        if self.memory.decay().is_some_and(|decay| decay.half_life != half_life) {
+            self.restate_peaks(at, half_life);
+        }
         let track = &mut self.pods[index];
         if at >= track.window_end {
             let window = settings.memory_window.clamp(1, crate::LONGEST);
@@ -235,7 +266,30 @@ impl History {
         if let Some(lower) = track.peak.replace(bytes) {
             self.memory.subtract(buckets::index(Resource::Memory, lower), 1.0, track.window_end);
         }
-        let half_life = settings.resources.memory.half_life;
         self.memory.add(buckets::index(Resource::Memory, bytes), 1.0, track.window_end, half_life);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tests::{START, reading};
+    use crate::{DAY, HOUR};
+
+    #[test]
+    fn peaks_of_open_windows_survive_a_shorter_half_life() {
+        let (mut history, mut settings) = (History::default(), Settings::default());
+        let peaks =
+            [("early", START, 1 << 30), ("large", START + 11 * HOUR, 4 << 30), ("late", START + 12 * HOUR, 1 << 30)];
+        for (pod, at, bytes) in peaks {
+            history.add_sample(PodKey::of(pod), reading(at, 100, bytes), &settings);
+        }
+        settings.resources.memory.half_life = 3 * HOUR;
+        for (pod, _, bytes) in peaks {
+            history.add_sample(PodKey::of(pod), reading(START + 13 * HOUR, 100, bytes + 1), &settings);
+        }
+        let target = history.estimate(Resource::Memory, START + DAY, &settings).unwrap().band.target;
+        assert!(target > 4 << 30, "{target}");
+        assert_eq!(history.closed_memory().percentile(Resource::Memory, 0.9), None);
     }
 }
