@@ -4,8 +4,8 @@
 //!
 //! 1. a model: total demand if a horizontal autoscaler scales on the resource, else the adaptive model if it is chosen
 //!    and can apply, else the histogram;
-//! 2. floors: the one by cluster size, and the published figures while older history is still awaited;
-//! 3. rounding, which gives `uncappedTarget`;
+//! 2. the floor by cluster size, and rounding;
+//! 3. the published target as a floor while older history is still awaited, which gives `uncappedTarget`;
 //! 4. `minAllowed`, then `maxAllowed` or the global maximum.
 
 mod conditions;
@@ -125,13 +125,13 @@ struct Container<'a> {
 impl Container<'_> {
     fn finish(&self, resource: Resource, band: Band) -> Figures {
         let whole = |amount: Amount| resource.whole(amount);
-        let mut band = band.at_least(self.floor_by_nodes(resource).map_or(0, whole));
+        let band = band.at_least(self.floor_by_nodes(resource).map_or(0, whole));
+        let mut band = band.map(|amount| round_up(amount.min(MAX_AMOUNT), self.step(resource)));
         if let Some(published) = self.subject.vpa.recommendation(self.name).filter(|_| *self.past != Past::Settled) {
-            let held = |list: &ResourceList| list.get(resource).map_or(0, whole);
-            let target = band.target.max(held(&published.target));
+            let held = published.uncapped_target.get(resource).or(published.target.get(resource));
+            let target = band.target.max(held.map_or(0, whole).min(MAX_AMOUNT));
             band = Band { lower: band.lower, target, upper: band.upper.max(target) };
         }
-        let band = band.map(|amount| round_up(amount.min(MAX_AMOUNT), self.step(resource)));
 
         let policy = self.subject.vpa.policy(self.name);
         let least = policy.min(resource).map_or(0, whole);
@@ -185,7 +185,8 @@ fn entry(name: &str, figures: ByResource<Option<Figures>>, humanize: bool) -> Co
 fn humanized(bytes: i64) -> Option<Quantity> {
     let (shift, unit) =
         [(40, "Ti"), (30, "Gi"), (20, "Mi"), (10, "Ki")].into_iter().find(|(shift, _)| bytes >> shift > 0)?;
-    let hundredths = (bytes.unsigned_abs().checked_mul(100)?).div_ceil(1 << shift);
+    // A fraction of a byte reads as a whole one, so what this wrote comes out the same when it is read and written again.
+    let hundredths = ((bytes - 1).checked_mul(100)? >> shift) + 1;
     format!("{}.{:02}{unit}", hundredths / 100, hundredths % 100).parse().ok()
 }
 

@@ -7,10 +7,13 @@ use std::collections::HashSet;
 use podfit_api::slim::Pod;
 use podfit_api::vpa::Vpa;
 use podfit_api::{ByResource, Resource};
-use podfit_model::{DAY, History, Kill, PodKey, Sample, UnixTime, adaptive};
+use podfit_model::{History, Kill, MINUTE, PodKey, Sample, Seconds, UnixTime, adaptive};
 
 pub use self::checkpoint::{Checkpointed, Urgency};
 use crate::subject::Subject;
+
+/// A reading dated further ahead counts as one of the present, or its node's pods would outweigh all the others.
+const CLOCK_SKEW: Seconds = 10 * MINUTE;
 
 /// A VPA's namespace and name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -107,9 +110,11 @@ impl Record {
             let settings = subject.settings(&name, self);
             let running = subject.pods.iter().filter(|pod| pod.container(&name).is_some() && !pod.is_finished());
             let (mut totals, mut fresh) = (ByResource::<Option<i64>>::default(), Vec::new());
+            // This machine's clock may have stepped back, so the latest sample vouches for the time too.
+            let present = self.get(&name).and_then(History::span).map_or(now, |span| span.last.max(now));
             for (pod, reading) in running.filter_map(|pod| Some((pod, read(pod, &name)?))) {
-                // Clocks differ, but a sample from far in the future would outweigh all the others.
-                let sample = if reading.at > now + DAY { Sample { at: now, ..reading } } else { reading };
+                let sample =
+                    if reading.at > present + CLOCK_SKEW { Sample { at: present, ..reading } } else { reading };
                 if self.entry(&name).history.add_sample(PodKey::of(&pod.meta.name), sample, &settings) {
                     fresh.push(reading);
                 }

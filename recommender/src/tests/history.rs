@@ -175,3 +175,58 @@ fn todays_peak_is_recovered_from_the_status_that_upstream_left() {
         assert_eq!(scene.target("app", Memory), Some(uncapped));
     }
 }
+
+#[test]
+fn a_held_target_does_not_creep_up_through_its_own_rounding() {
+    for flags in ["--humanize-memory", "--humanize-memory --round-memory-bytes=104857600"] {
+        let mut scene = Scene::new(flags, json!({}));
+        scene.run(MINUTE, 500, GI);
+        let published = scene.target("app", Memory);
+        scene.record.past = Past::Failing("connection refused".into());
+        scene.run(HOUR, 500, GI);
+        assert_eq!(scene.target("app", Memory), published, "{flags}");
+    }
+}
+
+#[test]
+fn a_monthly_job_is_not_sized_by_the_first_minute_of_its_next_run() {
+    for gap in [4 * DAY, 7 * DAY, 30 * DAY, 365 * DAY] {
+        let mut scene = Scene::new("", json!({}));
+        scene.run(2 * HOUR, 2000, 4 * GI);
+        let targets = |scene: &Scene| (scene.target("app", Cpu), scene.target("app", Memory));
+        let before = targets(&scene);
+        scene.pass(gap, None);
+        scene.run(MINUTE, 10, 300 * MI);
+        assert_eq!(targets(&scene), before, "after {} days", gap / DAY);
+
+        scene.run(4 * DAY, 10, 300 * MI);
+        assert!(scene.target("app", Memory) < Some(GI), "the earlier run still fades");
+    }
+}
+
+#[test]
+fn a_node_whose_clock_is_hours_ahead_does_not_outweigh_the_others() {
+    let mut scene = Scene::annotated(json!({"podfit.io/model": "adaptive"}));
+    scene.roll_out(3, only("app"));
+    for now in (scene.now..scene.now + HOUR).step_by(60) {
+        let read = |pod: &Pod, _: &str| {
+            let (at, cpu) = if &*pod.meta.name == "web-0" { (now + 8 * HOUR, 10) } else { (now, 2000) };
+            Some(Sample { at, usage: ByResource { cpu: Some(cpu), memory: Some(GI) }, count: 1 })
+        };
+        scene.record.sample(&Subject::new(&scene.world, &scene.vpa, &scene.flags.model), now, read, |_, _| {});
+    }
+    scene.pass(HOUR, None);
+    assert!(scene.target("app", Cpu) >= Some(2000), "{}", scene.entry("app"));
+}
+
+#[test]
+fn sampling_goes_on_when_the_recommenders_clock_steps_back() {
+    for step in [2 * HOUR, 2 * DAY] {
+        let mut scene = Scene::new("", json!({}));
+        scene.run(MINUTE, 500, GI);
+        let at = scene.now + MINUTE;
+        let read = |_: &Pod, _: &str| Some(Sample { at, usage: ByResource { cpu: Some(1), memory: None }, count: 1 });
+        scene.record.sample(&Subject::new(&scene.world, &scene.vpa, &scene.flags.model), at - step, read, |_, _| {});
+        assert_eq!(scene.record.get("app").unwrap().span().unwrap().samples, 2);
+    }
+}
