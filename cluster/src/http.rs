@@ -85,7 +85,7 @@ pub struct Response {
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// The URL cannot be used.
-    #[error("the address is not a URL such as http://host:port/path")]
+    #[error("the address is not a URL such as http://host:port/path; percent-encode any password in it")]
     Url,
     /// A header cannot be sent.
     #[error("the header {0:?} has a character in its name or value that HTTP does not allow")]
@@ -141,6 +141,10 @@ impl Client {
             return Err(Error::Url);
         };
         let (login, host) = authority.as_str().rsplit_once('@').unwrap_or(("", authority.as_str()));
+        // A password with a bare `/` ends the authority early, and would be shown in errors as the port and the path.
+        if authority.port().is_none() && host.trim_end_matches(':') != authority.host() {
+            return Err(Error::Url);
+        }
         let mut headers = headers.clone();
         if !login.is_empty() && !headers.0.contains_key(AUTHORIZATION) {
             let (user, password) = login.split_once(':').unwrap_or((login, ""));

@@ -107,3 +107,13 @@ async fn a_guard_sees_literal_and_resolved_addresses() {
         assert!(error.to_string().contains("off limits"), "{error}");
     }
 }
+
+#[tokio::test]
+async fn a_password_that_was_not_escaped_is_refused_and_not_repeated() {
+    for password in ["secret/x", "secret?x", "secret#x"] {
+        let url = format!("http://127.0.0.1:{password}@127.0.0.1/api");
+        let client = Client::guarded(&Tls::default(), |_| Err("off limits".into())).unwrap();
+        let error = client.get(&url, &Headers::default(), LIMITS).await.unwrap_err().to_string();
+        assert!(error.contains("percent-encode") && !error.contains("secret"), "{error}");
+    }
+}
