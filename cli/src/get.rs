@@ -54,7 +54,11 @@ pub async fn run(args: &Args, connection: &Connection, page: &mut Page) -> anyho
         return page.data(if format == Format::Json { Data::Json } else { Data::Yaml }, &all);
     }
     if rows.is_empty() {
-        notice(format_args!("No VPAs found {}. `kubectl podfit suggest` prints some.", connection.scope()));
+        let hint = match &args.selection.selector {
+            Some(selector) => format!("-l goes by a VPA's own labels, and none has {selector}"),
+            None => "`kubectl podfit suggest` prints some".into(),
+        };
+        notice(format_args!("No VPAs found {}. {hint}.", connection.scope()));
         return Ok(());
     }
     let layout = Layout { wide: args.output == Some(Format::Wide), namespaces: connection.namespace.is_none() };

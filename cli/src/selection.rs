@@ -77,6 +77,11 @@ impl Reference {
         self.name == name && self.kind.as_deref().is_none_or(|kind| kind == VPA)
     }
 
+    /// Whether it is the first word of kubectl's `deploy web`.
+    fn is_kind(&self) -> bool {
+        self.kind.is_none() && kind_named(&self.name) != self.name.to_lowercase() && !self.name.contains('.')
+    }
+
     fn selects(&self, space: &Space, vpa: &Vpa) -> bool {
         let sizes_pod = || {
             let pod = space.pod(&self.name).filter(|_| self.kind.as_deref() == Some("Pod"));
@@ -105,6 +110,7 @@ impl Selection {
             let mut unreadable = world.spaces().flat_map(|(_, space)| space.unreadable_vpas());
             match unreadable.find(|(meta, _)| name.names_vpa(&meta.name)) {
                 Some((_, cause)) => bail!("the VPA {name} cannot be read: {cause}"),
+                None if name.is_kind() => bail!("{name} is a kind; write {name}/NAME, or leave it out for all"),
                 None => bail!("there is no VPA for {name} {}; `kubectl podfit suggest` prints one", connection.scope()),
             }
         }
