@@ -1,7 +1,7 @@
 image:
   # No image is published: build and push one with `make image`.
   repository: podfit
-  # The chart's appVersion if empty.
+  # The chart's appVersion if empty. It is not used if the repository ends in a digest.
   tag: ""
   pullPolicy: IfNotPresent
   pullSecrets: []
@@ -69,6 +69,8 @@ hpa:
     requests: {cpu: 20m, memory: 64Mi}
   # Acts on HorizontalPodAutoscalers. This is for control planes whose own HPA controller is switched off.
   controller: false
+  # Logs what it would do, writes nothing, and serves no external metrics.
+  dryRun: false
   # `hpa` generates an HPA for each ScaledObject and serves external.metrics.k8s.io, as KEDA does. `direct` writes
   # /scale itself, and needs neither. `off` leaves KEDA's objects alone.
   scaledObjectMode: hpa

@@ -5,8 +5,10 @@ sidecar. A sidecar has no readiness probe, so that it cannot take its pod out of
 {{- define "podfit.container" -}}
 {{- $values := get .root.Values .component -}}
 {{- $image := .root.Values.image -}}
+{{- /* A values file gives a tag such as 20270115 as a float. */ -}}
+{{- $tag := kindIs "float64" $image.tag | ternary (int64 $image.tag) $image.tag | default .root.Chart.AppVersion -}}
 name: {{ .component }}
-image: {{ printf "%s:%s" $image.repository (toString ($image.tag | default .root.Chart.AppVersion)) | quote }}
+image: {{ contains "@" $image.repository | ternary $image.repository (print $image.repository ":" $tag) | quote }}
 imagePullPolicy: {{ $image.pullPolicy }}
 command: [/bin/podfit-{{ .component }}]
 args:

@@ -3,13 +3,19 @@
 
 {{- if .Values.hpa.enabled }}
 {{- $mode := include "podfit.hpa.mode" . }}
+{{- /* These decide whether the APIService is installed, and one that nothing serves stalls namespace deletions. */}}
+{{- if regexMatch "dry.run|scaled.object.mode" (join " " .Values.hpa.extraArgs) }}
+{{- fail "set hpa.dryRun and hpa.scaledObjectMode as values, not in hpa.extraArgs" }}
+{{- end }}
+{{- $serves := and (eq $mode "hpa") (not .Values.hpa.dryRun) }}
 {{- $args := concat (include "podfit.election" . | fromYamlArray)
-  (list (print "--hpa-controller=" .Values.hpa.controller) (print "--scaled-object-mode=" $mode)) }}
-{{- $ports := eq $mode "hpa" | ternary (list (dict "name" "https" "containerPort" 6443)) list }}
+  (list (print "--hpa-controller=" .Values.hpa.controller) (print "--scaled-object-mode=" $mode))
+  (.Values.hpa.dryRun | ternary (list "--dry-run") list) }}
+{{- $ports := $serves | ternary (list (dict "name" "https" "containerPort" 6443)) list }}
 {{- $container := include "podfit.container" (dict
   "root" . "component" "hpa" "metricsPort" 8945 "args" $args "ports" $ports) }}
 {{ include "podfit.deployment" (dict "root" . "component" "hpa" "containers" (list $container)) }}
-{{- if and (eq $mode "hpa") (not (has "--dry-run" .Values.hpa.extraArgs)) }}
+{{- if $serves }}
 ---
 apiVersion: v1
 kind: Service

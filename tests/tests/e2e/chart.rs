@@ -31,8 +31,9 @@ fn every_pod_meets_the_restricted_standard_and_skips_the_webhook() {
         &ns.name,
         json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}}),
     );
-    let variants: [(&[&str], usize); 3] = [
+    let variants: [(&[&str], usize); 4] = [
         (&[], 3),
+        (&["hpa.enabled=true"], 4),
         (&["layout=sidecar", "webhook.certManager=true"], 2),
         (&["recommender.persistence.enabled=true", "updater.tolerations[0].operator=Exists"], 3),
     ];
@@ -56,6 +57,21 @@ fn values_that_cannot_work_are_refused_by_name() {
     assert!(refusal("layout=sidecars").contains("/layout"));
     assert!(refusal("layout=sidecar,webhook.enabled=false").contains("set webhook.enabled=true"));
     assert!(refusal("layout=sidecar,recommender.persistence.enabled=true").contains("set webhook.replicas=1"));
+    assert!(refusal("hpa.enabled=true,hpa.extraArgs={--dry-run=true}").contains("set hpa.dryRun"));
+}
+
+#[test]
+fn keda_s_kinds_and_the_metrics_api_come_only_with_a_worker_that_serves_them() {
+    let installs = |values: &[&str]| {
+        let objects = render_chart(values);
+        ["scaledobjects.keda.sh", "v1beta1.external.metrics.k8s.io"]
+            .map(|name| objects.iter().any(|it| it.name() == name))
+    };
+    assert_eq!(installs(&[]), [false, false]);
+    assert_eq!(installs(&["hpa.enabled=true"]), [true, true]);
+    assert_eq!(installs(&["hpa.enabled=true,hpa.scaledObjectMode=direct"]), [true, false]);
+    assert_eq!(installs(&["hpa.enabled=true,hpa.dryRun=true"]), [true, false]);
+    assert_eq!(installs(&["hpa.enabled=true,hpa.scaledObjectMode=off,hpa.controller=true"]), [false, false]);
 }
 
 #[test]

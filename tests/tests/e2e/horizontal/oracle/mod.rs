@@ -74,8 +74,7 @@ fn seeded_scenarios_end_as_they_do_under_kube_controller_manager() {
     drop(oracle);
 
     let observe = begin(&cluster, &stage);
-    let worker =
-        cluster.start_component("hpa", &[&SETTINGS[..], &["--hpa-controller", "--kube-api-qps=200"]].concat());
+    let worker = cluster.start_component("hpa", &[&SETTINGS[..], &["--hpa-controller", "--kube-api-qps=200"]].concat());
     for (act, expected) in expected.iter().enumerate() {
         stage.act.store(act, Ordering::SeqCst);
         let start = Instant::now();
