@@ -25,6 +25,8 @@ TEXT
 for program in podfit-recommender podfit-updater podfit-webhook podfit-hpa; do
   section "$program" "$program"
 done
+section "kubectl podfit" kubectl-podfit
 for command in get explain doctor suggest report replay; do
-  section "kubectl podfit $command" kubectl-podfit "$command"
+  # The flags that choose a cluster are the same for every command.
+  section "kubectl podfit $command" kubectl-podfit "$command" | sed -z 's/\n\nCluster:\(\n[^\n]\+\)\{5\}//'
 done

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::connection::Connection;
 use crate::page::{self, Cell, Data, Page, notice};
-use crate::row::{Figures, Row, State, Tone, roughly};
+use crate::row::{Figures, Row, State, Tone, readable_upper, roughly};
 use crate::selection::Selection;
 use crate::snapshot::{Snapshot, is_capped_by_nodes};
 
@@ -100,7 +100,8 @@ impl Layout {
         for resource in Resource::ALL {
             let figures = &row.figures[resource];
             let readable = |amount: Option<Amount>| amount.map(|amount| resource.readable(amount));
-            let bounds = [figures.lower, figures.upper].map(|bound| readable(bound).unwrap_or_default()).join("..");
+            let bounds = [readable(figures.lower), figures.upper.map(|upper| readable_upper(resource, upper))];
+            let bounds = bounds.map(Option::unwrap_or_default).join("..");
             let change =
                 figures.change().map(|percent| if percent == 0.0 { "0%".into() } else { format!("{percent:+}%") });
             columns.extend([

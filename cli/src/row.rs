@@ -112,6 +112,13 @@ pub fn is_bound(resource: Resource, upper: Amount) -> bool {
     upper < resource.amount(MAX_AMOUNT)
 }
 
+/// An upper bound for people to read. A short history makes it huge, and then whole cores or gibibytes say enough.
+pub fn readable_upper(resource: Resource, upper: Amount) -> String {
+    let unit = resource.amount(if resource == Resource::Cpu { 1000 } else { 1 << 30 }).milli();
+    let units = upper.scale_up(1, unit);
+    resource.readable(if units.milli() > 100 { units.scale(unit, 1) } else { upper })
+}
+
 fn mean(resource: Resource, amounts: impl Iterator<Item = Amount>) -> Option<Amount> {
     let (sum, count) = amounts.fold((Amount::ZERO, 0), |(sum, count), amount| (sum + amount, count + 1));
     (count > 0).then(|| resource.ceil(sum.scale_up(1, count)))
@@ -192,6 +199,13 @@ impl State {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_huge_upper_bound_is_rounded() {
+        let upper = |resource, text: &str| readable_upper(resource, text.parse().unwrap());
+        assert_eq!(["1174m", "3623215m"].map(|text| upper(Resource::Cpu, text)), ["1174m", "3624"]);
+        assert_eq!(["2477319550", "7291355Mi"].map(|text| upper(Resource::Memory, text)), ["2363Mi", "7121Gi"]);
+    }
 
     #[test]
     fn totals_are_rounded_to_a_unit_that_fits() {

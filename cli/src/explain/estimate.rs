@@ -13,7 +13,7 @@ use podfit_model::{Band, Estimate};
 use crate::checkpoints::Saved;
 use crate::distribution::{Bin, bins};
 use crate::page::{self, Cell, Page};
-use crate::row::{Row, is_bound};
+use crate::row::{Row, is_bound, readable_upper};
 use crate::snapshot::Snapshot;
 
 const BINS: usize = 8;
@@ -33,15 +33,16 @@ pub fn write(page: &mut Page, snapshot: &Snapshot, row: &Row<'_>, resource: Reso
     let modelled = retraced.map(|(_, estimate)| resource.amount(estimate.band.target));
     steps.extend(published(snapshot, row, resource, modelled));
 
-    let figure = |amount: Option<Amount>| match amount {
-        Some(amount) if is_bound(resource, amount) => resource.readable(amount).into(),
+    let figure = |amount: Option<Amount>| amount.map(|amount| resource.readable(amount).into()).unwrap_or_default();
+    let upper = |amount: Option<Amount>| match amount {
+        Some(amount) if is_bound(resource, amount) => readable_upper(resource, amount).into(),
         Some(_) => "none".into(),
         None => Cell::default(),
     };
     let header = [resource.name(), "lower", "target", "upper"].map(|title| Cell(page::STRONG, title.to_uppercase()));
     let rows = steps
         .into_iter()
-        .map(|(what, band)| vec![what.into(), figure(band.lower), figure(band.target), figure(band.upper)]);
+        .map(|(what, band)| vec![what.into(), figure(band.lower), figure(band.target), upper(band.upper)]);
     page.table("  ", &[header.into()].into_iter().chain(rows).collect::<Vec<_>>());
 }
 

@@ -1,9 +1,11 @@
 //! The plugin where something is missing, forbidden or out of reach, and where there is a great deal.
 
+use std::io::{BufRead, BufReader};
+
 use testbed::*;
 
 use super::scene::Scene;
-use super::{assert_snapshot, plugin, reader};
+use super::{assert_snapshot, plugin, reader, run_as};
 
 const COMMANDS: [&str; 5] = ["get", "explain web", "suggest", "report --out -", "doctor"];
 
@@ -55,6 +57,44 @@ fn from_no_crds_to_no_vpas_to_a_thousand_with_the_same_calls() {
     create(1..1000);
     // One of them is the mark.
     assert_eq!([for_one, calls_for(1000)], [19, 19]);
+
+    abandon(&cluster);
+    assert_snapshot("doctor-abandoned", &kubeconfig, "doctor -n kube-public");
+}
+
+/// Leaves a VPA, a registration that does not select it, and Leases that only the updater still holds.
+fn abandon(cluster: &Cluster) {
+    let ns = cluster.within("kube-public");
+    ns.apply(deployment("web", 0, &[container("app", "", "")]));
+    ns.apply(vpa("web", "Auto"));
+    for (name, holder) in [("vpa-recommender-lease", ""), ("vpa-updater", "pod-1")] {
+        let spec = json!({"holderIdentity": holder, "leaseDurationSeconds": 600});
+        ns.apply(
+            json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": name}, "spec": spec}),
+        );
+    }
+    ns.apply_yaml(
+        "{apiVersion: admissionregistration.k8s.io/v1, kind: MutatingWebhookConfiguration, metadata: {name: vpa}, \
+          webhooks: [{name: vpa.k8s.io, clientConfig: {service: {namespace: podfit, name: webhook}}, sideEffects: None, \
+          admissionReviewVersions: [v1], namespaceSelector: {matchLabels: {sized: always}}}]}",
+    );
+}
+
+#[test]
+fn the_server_is_reached_through_https_proxy_unless_no_proxy_exempts_it() {
+    let scene = Scene::shared();
+    let proxy = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", proxy.local_addr().unwrap());
+    let get = |no_proxy| {
+        let env = [("KUBECONFIG", scene.reader.to_str().unwrap()), ("HTTPS_PROXY", &url), ("NO_PROXY", no_proxy)];
+        run_as(&binary("kubectl-podfit"), &env, "get -n shop --request-timeout 20s")
+    };
+    assert_eq!(get("127.0.0.1").code, 0);
+
+    let asked = std::thread::spawn(move || BufReader::new(proxy.accept().unwrap().0).lines().next().unwrap().unwrap());
+    let run = get("");
+    assert!(run.err.starts_with("error: cannot reach the server"), "{run:?}");
+    assert!(asked.join().unwrap().starts_with("CONNECT 127.0.0.1:"));
 }
 
 #[test]
