@@ -31,7 +31,8 @@ pub use step::{Cause, Hold, Marks, Reason, Step};
 
 use self::budget::Budget;
 use self::due::Due;
-use crate::size::{Cap, Purpose, Size};
+use self::in_place::Extent;
+use crate::size::{Cap, Claims, Purpose, Size};
 use crate::{Settings, Sizer, UpdateSettings};
 
 /// A usage sample older than this says nothing about now.
@@ -88,7 +89,8 @@ pub fn plan(
     let wins = |pod: &Pod| sizer.space.vpa_for(pod).is_some_and(|winner| winner.name() == vpa.name());
     let pods: Vec<_> = sizer.pods.iter().copied().filter(|pod| pod.is_live() && wins(pod)).collect();
     let plan = Plan { steps: Vec::new(), ledger, outcome: None, capped: None, wants_usage: false, wake: None };
-    let mut planner = Planner { sizer: &sizer, update, facts, budget: Budget::new(&sizer, update, facts.fleet), plan };
+    let budget = Budget::new(&sizer, update, facts.fleet);
+    let mut planner = Planner { sizer: &sizer, update, facts, budget, claims: Claims::default(), evictions: 0, plan };
     planner.check_last_wave(&pods);
 
     let mut cases: Vec<_> = pods.iter().filter(|pod| pod.node.is_some()).map(|pod| planner.assess(pod)).collect();
@@ -107,6 +109,9 @@ struct Planner<'a> {
     update: &'a UpdateSettings,
     facts: Facts<'a>,
     budget: Budget<'a>,
+    claims: Claims,
+    /// How many evictions are planned so far.
+    evictions: u32,
     plan: Plan,
 }
 
@@ -132,7 +137,7 @@ impl<'a> Planner<'a> {
         let replacement = self.sizer.size(pod, Purpose::Replace);
         let eviction_due = self.due(pod, &replacement, due::By::Eviction);
         let in_place = self.sizer.mode().resizes().then(|| {
-            let size = self.resized(pod, false);
+            let size = self.resized(pod, Extent::Whole);
             let due = self.resize_due(pod, &size);
             (size, due)
         });

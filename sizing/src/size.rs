@@ -23,6 +23,7 @@ use podfit_api::{Amount, Resource, Resources};
 use podfit_world::{Space, World};
 pub use ranges::policy_conflicts;
 
+pub(crate) use self::nodes::Claims;
 use self::quota::Quotas;
 use self::ranges::Ranges;
 use crate::Settings;

@@ -3,5 +3,6 @@
 mod disruption;
 mod fit;
 mod memory;
+mod recovery;
 mod scene;
 mod simulation;

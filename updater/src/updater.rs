@@ -33,6 +33,10 @@ const LEASE_READING: Duration = Duration::from_secs(5);
 const USAGE_READING: Duration = Duration::from_secs(15);
 /// Watch events that come within this time of each other are planned together.
 const BATCH: Duration = Duration::from_millis(20);
+/// The same for changes that concern a whole namespace, which in a busy one never cease.
+const NAMESPACE_BATCH: Duration = Duration::from_millis(500);
+/// Nothing is planned until the version of Kubernetes is known, so a first reading that fails waits for no pass.
+const VERSION_RETRY: Duration = Duration::from_secs(2);
 
 pub struct Context {
     pub flags: Flags,
@@ -97,8 +101,8 @@ impl<T> Reading<T> {
 impl<'a> Updater<'a> {
     pub fn new(context: &'a Context) -> Self {
         let (mut fleet, now) = (Fleet::default(), Timestamp::now());
-        for _ in context.cache.read().vpas().filter(|vpa| Ledger::read(vpa).is_backing_off(now)) {
-            fleet.record(&Outcome::NotSized(String::new()), now);
+        for vpa in context.cache.read().vpas().filter(|vpa| Ledger::read(vpa).is_backing_off(now)) {
+            fleet.record(vpa, &Outcome::NotSized(String::new()), now);
         }
         Self {
             context,
@@ -125,7 +129,12 @@ impl<'a> Updater<'a> {
                 () = runtime.shutdown.cancelled() => break,
                 () = leader.deposed() => return self.end_term(),
                 _ = passes.tick() => self.pass(),
-                Some(done) = self.calls.next() => self.take_in(done),
+                Some(done) = self.calls.next() => {
+                    if matches!(done, Done::Version(None)) && self.kubernetes_minor.is_none() {
+                        passes.reset_after(VERSION_RETRY.min(flags.updater_interval));
+                    }
+                    self.take_in(done);
+                }
                 () = inbox.arrival() => tokio::time::sleep(BATCH).await,
                 Some(()) = futures::future::OptionFuture::from(timer.map(tokio::time::sleep_until)) => {}
             }
@@ -182,12 +191,12 @@ impl<'a> Updater<'a> {
         }
         self.dirty.extend(news.vpas);
         if !news.namespaces.is_empty() {
-            let waiting = self
-                .tracks
-                .iter()
-                .filter(|(_, track)| track.report.is_holding() || track.journal.ledger.borrow().has_wave());
-            self.dirty
-                .extend(waiting.map(|(key, _)| key).filter(|key| news.namespaces.contains(&key.namespace)).cloned());
+            let waits = |track: &Track| track.report.is_holding() || track.journal.ledger.borrow().has_wave();
+            let concerned =
+                self.tracks.iter().filter(|(key, track)| news.namespaces.contains(&key.namespace) && waits(track));
+            for key in concerned.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
+                self.plan_in(&key, NAMESPACE_BATCH);
+            }
         }
         while self.timers.first().is_some_and(|(at, _)| *at <= Instant::now()) {
             self.dirty.extend(self.timers.pop_first().map(|(_, key)| key));
@@ -254,7 +263,7 @@ impl<'a> Updater<'a> {
             return self.read_lease(key);
         }
         // A resize now and another when the sample comes would be two where one will do. Only a cure does not wait for it.
-        if awaits_usage && !has(acting::is_cure) {
+        if awaits_usage && !has(Step::is_cure) {
             return;
         }
         self.follow(key, &vpa, plan, now);
@@ -278,7 +287,7 @@ impl<'a> Updater<'a> {
             return;
         }
         *track.journal.ledger.borrow_mut() = plan.ledger.clone();
-        plan.outcome.iter().for_each(|outcome| self.fleet.record(outcome, now));
+        plan.outcome.iter().for_each(|outcome| self.fleet.record(vpa, outcome, now));
         let recheck = plan.hold().filter(|(_, hold)| hold.reason == Reason::WebhookUnavailable).map(|_| LEASE_READING);
         for delay in plan.wake.map(|wake| elapsed(now, wake)).into_iter().chain(recheck) {
             self.plan_in(key, delay);

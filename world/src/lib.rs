@@ -51,6 +51,10 @@ impl World {
         self.nodes.values()
     }
 
+    pub fn node(&self, name: &str) -> Option<&Node> {
+        self.nodes.get(name)
+    }
+
     pub fn load(&self, node: &str) -> Load {
         self.load_by_node.get(node).copied().unwrap_or_default()
     }

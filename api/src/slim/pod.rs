@@ -154,13 +154,16 @@ pub struct UnverifiedResize {
     pub runs: BTreeMap<String, u32>,
 }
 
-/// A resize that the API server or the kubelet turned down, so that it is not tried again unless it asks for less.
+/// A resize that the API server or the kubelet turned down, so that it is not tried again unless it asks for a smaller change.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RefusedResize {
     pub at: Timestamp,
     /// The pod's total requests that it asked for.
     pub asked: Resources,
     pub cause: String,
+    /// How many other refusals came shortly before it.
+    #[serde(default)]
+    pub earlier: u32,
 }
 
 /// A pod's quality-of-service class, which an in-place resize may not change.

@@ -32,6 +32,8 @@ pub struct Workload {
     pub current_replicas: u32,
     /// The extra pods that a rollout may add.
     pub surge: u32,
+    /// Whether it is a StatefulSet that creates a pod only while all those before it are Ready.
+    pub ordered: bool,
     pub selector: Option<Selector>,
     /// The name and resources of each lasting container in its pod template.
     pub template: Box<[(Box<str>, Resources)]>,
@@ -54,6 +56,7 @@ struct Spec {
     job_template: Option<Box<Json>>,
     #[serde(alias = "updateStrategy")]
     strategy: Strategy,
+    pod_management_policy: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -93,6 +96,7 @@ impl From<Json> for Workload {
             replicas,
             current_replicas: status.replicas,
             surge: surge.map_or(0, |surge| surge.of(replicas.unwrap_or(0))),
+            ordered: spec.pod_management_policy.as_deref() == Some("OrderedReady"),
             selector: selector.filter(|selector| !selector.is_empty()),
             template: template.lasting().map(|container| (container.name.clone(), container.spec)).collect(),
         }

@@ -91,62 +91,63 @@ impl<'a> Budget<'a> {
 
     fn within_tolerance(&mut self, pod: &Pod) -> Result<(), Hold> {
         let group = self.group(pod);
-        let (others, needed) =
-            (group.available - u32::from(self.is_available(pod)), group.wanted.saturating_sub(self.tolerated(group)));
+        let others = group.available.saturating_sub(self.is_available(pod).into());
+        let needed = group.wanted.saturating_sub(self.tolerated(group));
         if pod.ready_since().is_none() || others >= needed {
             return Ok(());
         }
         Err(Reason::TooFewReady.because(format!("{needed} of {} replicas must stay Ready", group.wanted)))
     }
 
-    /// The API server checks an eviction against PDBs too, but not a resize, and a PDB's status lags behind both.
-    fn within_pdbs(&mut self, pod: &Pod, disruption: Disruption) -> Result<Option<&'a Pdb>, Hold> {
-        let held = |message: String| Err(Reason::PodDisruptionBudget.because(message));
-        let pdb = match self.sizer.space.pdbs().filter(|pdb| pdb.covers(&pod.meta.labels)).collect::<Vec<_>>()[..] {
-            [] => return Ok(None),
-            [pdb] => pdb,
-            [a, b, ..] => {
-                return held(format!(
-                    "PodDisruptionBudgets {} and {} both cover it; keep one",
-                    a.meta.name, b.meta.name
-                ));
+    /// The PDB that covers the pod, if one does. The API server evicts no pod that has two.
+    fn pdb_of(&self, pod: &Pod) -> Result<Option<&'a Pdb>, Hold> {
+        let mut covering = self.sizer.space.pdbs().filter(|pdb| pdb.covers(&pod.meta.labels));
+        match (covering.next(), covering.next()) {
+            (Some(one), Some(other)) => {
+                let rule = format!("PodDisruptionBudgets {} and {} both cover it", one.meta.name, other.meta.name);
+                Err(Reason::PodDisruptionBudget.because(format!("{rule}; keep one")))
             }
+            (pdb, _) => Ok(pdb),
+        }
+    }
+
+    /// The API server checks an eviction against PDBs too, but not a resize, and a PDB's status lags behind both.
+    fn within_pdb(&mut self, pod: &Pod, pdb: &'a Pdb, disruption: Disruption) -> Result<(), Hold> {
+        let (name, status, wants) = (&pdb.meta.name, &pdb.status, pdb.status.desired_healthy);
+        let rule = if pod.ready_since().is_some() {
+            let others = self.available_under(pdb).saturating_sub(self.is_available(pod).into());
+            let is_current = status.observed_generation >= pdb.meta.generation;
+            if is_current && status.disruptions_allowed > 0 && others >= wants {
+                return Ok(());
+            }
+            format!("allows no disruption now: it wants {wants} pods Ready")
+        } else {
+            if disruption == Disruption::Restart || pdb.frees_unready_pods() {
+                return Ok(());
+            }
+            let cure = "set its unhealthyPodEvictionPolicy to AlwaysAllow";
+            format!("protects even pods that are not Ready while fewer than {wants} are; {cure}")
         };
-        let (name, status) = (&pdb.meta.name, &pdb.status);
-        if pod.ready_since().is_none() {
-            return match disruption == Disruption::Restart || pdb.frees_unready_pods() {
-                true => Ok(Some(pdb)),
-                false => held(format!(
-                    "PodDisruptionBudget {name} protects even pods that are not Ready while fewer than {} are; set its \
-                     unhealthyPodEvictionPolicy to AlwaysAllow",
-                    status.desired_healthy
-                )),
-            };
+        Err(Reason::PodDisruptionBudget.because(format!("PodDisruptionBudget {name} {rule}")))
+    }
+
+    fn available_under(&mut self, pdb: &'a Pdb) -> u32 {
+        if let Some(available) = self.available_by_pdb.get(&*pdb.meta.name) {
+            return *available;
         }
-        if !self.available_by_pdb.contains_key(&**name) {
-            let available =
-                self.sizer.space.pods().filter(|pod| pdb.covers(&pod.meta.labels) && self.is_available(pod)).count();
-            self.available_by_pdb.insert(name, available as u32);
-        }
-        let others = self.available_by_pdb[&**name] - u32::from(self.is_available(pod));
-        if status.observed_generation >= pdb.meta.generation
-            && status.disruptions_allowed > 0
-            && others >= status.desired_healthy
-        {
-            return Ok(Some(pdb));
-        }
-        held(format!(
-            "PodDisruptionBudget {name} allows no disruption now: it wants {} pods Ready",
-            status.desired_healthy
-        ))
+        let covered = self.sizer.space.pods().filter(|pod| pdb.covers(&pod.meta.labels));
+        let available = covered.filter(|pod| self.is_available(pod)).count() as u32;
+        self.available_by_pdb.insert(&pdb.meta.name, available);
+        available
     }
 
     fn spend(&mut self, pod: &Pod, pdb: Option<&Pdb>) {
         if self.is_available(pod) {
-            self.groups.entry(self.key(pod)).and_modify(|group| group.available -= 1);
-            pdb.and_then(|pdb| self.available_by_pdb.get_mut(&*pdb.meta.name))
-                .into_iter()
-                .for_each(|available| *available -= 1);
+            let of_group = self.groups.get_mut(&self.key(pod)).map(|group| &mut group.available);
+            let of_pdb = pdb.and_then(|pdb| self.available_by_pdb.get_mut(&*pdb.meta.name));
+            for available in of_group.into_iter().chain(of_pdb) {
+                *available = available.saturating_sub(1);
+            }
         }
         self.charged.insert(pod.meta.name.clone());
     }
@@ -160,23 +161,24 @@ impl Planner<'_> {
             return Err(Reason::CannotResize.because("the resize would restart a container that runs to completion"));
         }
         self.budget.enough_replicas(pod, disruption, cause)?;
-        let pdb = self.budget.within_pdbs(pod, disruption)?;
-        if let Some(window) =
-            self.sizer.tuning.maintenance_window.as_ref().filter(|w| !cause.is_cure() && !w.contains(now))
+        let pdb = self.budget.pdb_of(pod)?;
+        if let Some(pdb) = pdb {
+            self.budget.within_pdb(pod, pdb, disruption)?;
+        }
+        if let Some(window) = &self.sizer.tuning.maintenance_window
+            && !cause.is_cure()
+            && !window.contains(now)
         {
             return Err(Reason::MaintenanceWindow.because(format!("disruptions are confined to {window}")));
         }
         if cause != Cause::FailedCure {
             self.budget.within_tolerance(pod)?;
         }
-        if let Some(free) =
-            self.facts.fleet.next_turn(self.update, self.budget.charged.len() as u32, cause.is_cure(), now)
-        {
-            self.wake_at(free);
-            let rate = self.update.eviction_rate_limit;
-            return Err(
-                Reason::RateLimited.because(format!("--eviction-rate-limit allows {rate} disruptions a second"))
-            );
+        let planned = self.budget.charged.len() as u32;
+        if let Some(turn) = self.facts.fleet.next_turn(self.update, planned, cause.is_cure(), now) {
+            self.wake_at(turn);
+            let rule = format!("--eviction-rate-limit allows {} disruptions a second", self.update.eviction_rate_limit);
+            return Err(Reason::RateLimited.because(rule));
         }
         self.budget.spend(pod, pdb);
         Ok(())

@@ -7,7 +7,7 @@ use super::budget::Disruption;
 use super::due::Due;
 use super::step::changes;
 use super::{Case, Cause, Hold, Planner, Reason, Step};
-use crate::size::headroom;
+use crate::size::{headroom, recent_kill};
 
 impl Planner<'_> {
     /// `obstacle` is why it is not resized in place, in a mode that would.
@@ -20,7 +20,7 @@ impl Planner<'_> {
                 let message = format!("{change}, because {}{fallback}", due.why);
                 Ok(Step::Evict { cause: due.cause, fallback: obstacle.is_some(), message })
             }
-            Err(hold) => Err(Hold { message: format!("{change} waits: {}{fallback}", hold.message), ..hold }),
+            Err(hold) => Err(hold.reason.because(hold.message + &fallback).of(&change)),
         }
     }
 
@@ -36,17 +36,39 @@ impl Planner<'_> {
         if let Some(refusal) = &size.refusal {
             return Err(Reason::ReplacementRefused.because(format!("the replacement would be refused, as {refusal}")));
         }
-        self.keeps_enough_memory(case)?;
-        if !self.sizer.has_room_for_replacement(pod, &size.resources) {
+        self.budget.enough_replicas(pod, Disruption::Eviction, due.cause)?;
+        self.keeps_enough_memory(case, due.cause)?;
+        let Some(room) = self.sizer.room_for_replacement(pod, &size.resources, &self.claims) else {
             let cure = "add one, or set --largest-node-cpu and --largest-node-memory if a node autoscaler will";
             return Err(Reason::NoRoom.because(format!("no node has room for the replacement; {cure}")));
-        }
-        self.budget.enough_replicas(pod, Disruption::Eviction, due.cause)?;
+        };
         if let Some(fault) = self.facts.webhook_fault {
             return Err(Reason::WebhookUnavailable.because(format!("the replacement would not be sized, as {fault}")));
         }
         self.wave_has_room(pod, due.cause)?;
-        self.charge(pod, Disruption::Eviction, due.cause)
+        if let Some(earlier) = self.unready_predecessor(pod) {
+            let rule = format!("its StatefulSet would not replace it until {} is Ready", earlier.meta.name);
+            return Err(Reason::TooFewReady.because(rule));
+        }
+        self.charge(pod, Disruption::Eviction, due.cause)?;
+        self.claims.add(pod, room);
+        self.evictions += 1;
+        Ok(())
+    }
+
+    /// Whether the pod's controller creates a pod only while all those before it are Ready.
+    pub(super) fn is_ordered(&self, pod: &Pod) -> bool {
+        let controller = pod.meta.owner.as_ref().and_then(|owner| self.sizer.space.workload(owner));
+        controller.is_some_and(|controller| controller.ordered)
+    }
+
+    /// The first pod that such a controller would wait for before it replaced this one.
+    fn unready_predecessor(&self, pod: &Pod) -> Option<&Pod> {
+        let owner = pod.meta.owner.as_ref().filter(|_| self.is_ordered(pod))?;
+        let ordinal = |pod: &Pod| pod.meta.name.rsplit_once('-').and_then(|(_, number)| number.parse::<u32>().ok());
+        let siblings = self.sizer.space.pods_of(owner).into_iter().map(|sibling| &**sibling);
+        let unready = siblings.filter(|sibling| sibling.ready_since().is_none() && ordinal(sibling) < ordinal(pod));
+        unready.min_by_key(|sibling| ordinal(sibling))
     }
 
     fn replaceable(&self, pod: &Pod) -> Result<(), Hold> {
@@ -69,7 +91,7 @@ impl Planner<'_> {
     }
 
     /// A replacement with less memory is held to the same rules as a resize to less.
-    fn keeps_enough_memory(&mut self, case: &Case<'_>) -> Result<(), Hold> {
+    fn keeps_enough_memory(&mut self, case: &Case<'_>, cause: Cause) -> Result<(), Hold> {
         const MEMORY: Resource = Resource::Memory;
         let (pod, size) = (case.pod, &case.replacement);
         for &(index, _) in size.sized.iter().filter(|(_, resource)| *resource == MEMORY) {
@@ -92,6 +114,10 @@ impl Planner<'_> {
                 return Err(Reason::LowConfidence.because(rule));
             }
             let Some(usage) = self.usage(pod, container) else {
+                // A pod in a crash loop has no sample, so its cure cannot wait for one of its other containers.
+                if cause.is_cure() && pod.ready_since().is_none() && recent_kill(container, self.facts.now).is_none() {
+                    continue;
+                }
                 self.plan.wants_usage = true;
                 return Err(Reason::NoFreshUsage.because("a memory limit is lowered only on a fresh usage sample"));
             };

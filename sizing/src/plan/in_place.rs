@@ -1,11 +1,13 @@
 //! Resizing a pod where it runs, and what follows when that cannot be done.
 
+use std::cmp::Ordering;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use podfit_api::duration::{after, elapsed, readable};
 use podfit_api::slim::{Container, Phase, Pod, RefusedResize, ResizeState, Role};
 use podfit_api::{ByResource, Resource, Resources, annotations};
+use podfit_world::occupied;
 use serde_json::json;
 
 use super::budget::Disruption;
@@ -13,13 +15,27 @@ use super::due::{By, Due};
 use super::step::changes;
 use super::{Case, Cause, Hold, Marks, Planner, Reason, Step};
 use crate::admission::originals;
-use crate::size::{Cap, InPlace, Purpose, Size};
+use crate::size::{Cap, InPlace, Purpose, Size, recent_kill};
 
 /// How long a node may lack room for a resize, and how long the kubelet may take over one, before the pod is evicted.
 const DEFERRED_PATIENCE: Duration = Duration::from_secs(5 * 60);
 const PROGRESS_PATIENCE: Duration = Duration::from_secs(3600);
 /// After this long a refused resize is tried again, since a quota or a policy may have changed.
 const REFUSAL_MEMORY: Duration = Duration::from_secs(6 * 3600);
+/// After so many refusals, each within an hour of the last, the pod gets a rest before any other size is tried.
+const REFUSALS_TO_REST: u32 = 3;
+const REFUSALS_APART: Duration = Duration::from_secs(3600);
+const REST: Duration = Duration::from_secs(10 * 60);
+
+/// How much of a pod's change a resize makes.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Extent {
+    Whole,
+    /// All but the lowering of memory limits.
+    KeepMemoryLimits,
+    /// Only the memory of containers that were OOM-killed.
+    Cure,
+}
 
 /// Why a pod can never be resized, if it cannot.
 pub(crate) fn fixed_size(pod: &Pod) -> Option<&'static str> {
@@ -33,7 +49,10 @@ pub(crate) fn fixed_size(pod: &Pod) -> Option<&'static str> {
 
 /// The annotation that keeps a resize from being tried again, after the API server or the kubelet turned it down.
 pub fn refusal_mark(pod: &Pod, asked: &[Resources], cause: &str, now: Timestamp) -> (String, Option<String>) {
-    let refused = RefusedResize { at: now, asked: totals(pod, asked), cause: cause.chars().take(300).collect() };
+    let last = pod.refused.as_ref().filter(|last| elapsed(last.at, now) < REFUSALS_APART);
+    let earlier = last.map_or(0, |last| last.earlier.saturating_add(1));
+    let refused =
+        RefusedResize { at: now, asked: totals(pod, asked), cause: cause.chars().take(300).collect(), earlier };
     (annotations::REFUSED_RESIZE.into(), Some(json!(refused).to_string()))
 }
 
@@ -68,11 +87,16 @@ impl Planner<'_> {
     /// The pod's size in place. CPU that is still boosted stays as it is.
     ///
     /// The adaptive model changes CPU many times a day. Memory that takes a restart goes along only if it is due itself.
-    pub(super) fn resized(&self, pod: &Pod, keep_memory_limits: bool) -> Size {
+    pub(super) fn resized(&self, pod: &Pod, extent: Extent) -> Size {
         let usage = |container: &Container| self.usage(pod, container);
+        let keep_memory_limits = extent != Extent::Whole;
         let size = |moves: &dyn Fn(&Container, Resource) -> bool| {
             self.sizer.size(pod, Purpose::Resize(InPlace { usage: &usage, moves, keep_memory_limits }))
         };
+        if extent == Extent::Cure {
+            let killed = |container: &Container| recent_kill(container, self.facts.now).is_some();
+            return size(&|container, resource| resource == Resource::Memory && killed(container));
+        }
         let is_costly = |container: &Container| container.restarts_on.memory && !self.sizer.baselines.is_empty();
         let spare_restarts = pod.lasting().any(is_costly)
             && self
@@ -95,12 +119,13 @@ impl Planner<'_> {
         let wanted = due.or(case.eviction_due.as_ref());
         self.plan.wants_usage |= size.notes.iter().any(|note| note.cap == Cap::NoFreshUsage)
             && (wanted.is_some() || self.loose_limit(pod, &case.replacement).is_some());
-        if is_resizing(pod) && !self.supersedes(pod, size, due) {
-            return self.await_kubelet(case);
-        }
-        let Some(wanted) = wanted else { return Step::Settled };
-        let waits =
-            |hold: Hold| Hold { message: format!("{} waits: {}", changes(pod, &size.resources), hold.message), ..hold };
+        let superseding = is_resizing(pod).then(|| self.superseding(pod, size));
+        let due = match &superseding {
+            Some(None) => return self.await_kubelet(case),
+            Some(Some(from_spec)) => due.or(Some(from_spec)),
+            None => due,
+        };
+        let Some(wanted) = due.or(wanted) else { return Step::Settled };
         if pod.phase != Phase::Running && !wanted.cause.is_cure() {
             return Step::Hold(Reason::Starting.because("it is not running yet"));
         }
@@ -109,37 +134,43 @@ impl Planner<'_> {
         }
         let Some(due) = due else { return memory_hold(case, size).map_or(Step::Settled, Step::Hold) };
         if let Err(hold) = self.requirements_met(pod, size) {
-            return Step::Hold(waits(hold));
+            return Step::Hold(hold.of(&changes(pod, &size.resources)));
         }
-        let Some(obstacle) = self.obstacle(pod, size) else {
-            return self.resize(pod, size, due).unwrap_or_else(|hold| Step::Hold(waits(hold)));
-        };
-        let hold = match self.fall_back(case, &obstacle) {
-            Ok(eviction) => return eviction,
-            Err(hold) => hold,
-        };
-        // If only a lower memory limit is in the way, and no eviction is coming, the rest can still be done.
-        let rest = self.resized(pod, true);
-        match self
-            .due(pod, &rest, By::Resize)
-            .filter(|_| !hold.reason.is_passing() && self.obstacle(pod, &rest).is_none())
-        {
-            Some(due) => self.resize(pod, &rest, &due).unwrap_or_else(|hold| Step::Hold(waits(hold))),
-            None => Step::Hold(hold),
+        let Some(obstacle) = self.obstacle(pod, size) else { return self.resize(pod, size, due) };
+        match self.fall_back(case, &obstacle) {
+            Ok(eviction) => eviction,
+            Err(hold) => self.resize_in_part(pod, due, &hold).unwrap_or(Step::Hold(hold)),
         }
     }
 
-    /// Whether a resize that is not done yet should give way to a new one: the spec would itself be due for a change.
-    fn supersedes(&self, pod: &Pod, size: &Size, due: Option<&Due>) -> bool {
+    /// What can be done when the whole resize cannot, and `hold` keeps an eviction back. A cure does not wait for the
+    /// eviction, and the rest only if it is coming.
+    fn resize_in_part(&mut self, pod: &Pod, due: &Due, hold: &Hold) -> Option<Step> {
+        let extents = [(Extent::KeepMemoryLimits, !hold.reason.is_passing()), (Extent::Cure, due.cause.is_cure())];
+        let (size, due) = extents.into_iter().filter(|(_, allowed)| *allowed).find_map(|(extent, _)| {
+            let size = self.resized(pod, extent);
+            let due = self.due(pod, &size, By::Resize)?;
+            self.obstacle(pod, &size).is_none().then_some((size, due))
+        })?;
+        Some(self.resize(pod, &size, &due))
+    }
+
+    /// Why a resize that is not done yet should give way to a new one: its spec would itself be due for a change.
+    fn superseding(&self, pod: &Pod, size: &Size) -> Option<Due> {
         let infeasible = pod.resize.as_ref().is_some_and(|resize| resize.state == ResizeState::Infeasible);
-        let from_spec = self.due_from(pod, size, By::Resize, |container| container.spec);
-        due.is_some() && from_spec.is_some_and(|due| !(infeasible && due.grows)) && self.obstacle(pod, size).is_none()
+        let due = self.due_from(pod, size, By::Resize, |container| container.spec)?;
+        let hopeless = (infeasible && due.grows) || self.obstacle(pod, size).is_some();
+        (!hopeless).then_some(due)
     }
 
     fn await_kubelet(&mut self, case: &Case<'_>) -> Step {
         let pod = case.pod;
-        let current =
-            pod.resize.as_deref().filter(|resize| resize.generation.is_none_or(|of| of >= pod.meta.generation));
+        // A resize in progress keeps the generation at which it began, whatever the kubelet has seen since.
+        let current = pod.resize.as_deref().filter(|resize| {
+            let admitted = matches!(resize.state, ResizeState::InProgress | ResizeState::Failing);
+            let seen = if admitted { resize.generation.max(pod.observed_generation) } else { resize.generation };
+            seen.is_none_or(|generation| generation >= pod.meta.generation)
+        });
         let Some(resize) = current else { return Step::InProgress };
         let (patience, state) = match resize.state {
             ResizeState::Infeasible => (Duration::ZERO, "Infeasible"),
@@ -237,16 +268,29 @@ impl Planner<'_> {
         }
     }
 
+    /// Why a resize was lately turned down, if this one goes at least as far in each request that it changed, or comes
+    /// during a rest.
     fn earlier_refusal(&self, pod: &Pod, resources: &[Resources]) -> Option<String> {
         let refused = pod.refused.as_ref().filter(|refused| elapsed(refused.at, self.facts.now) < REFUSAL_MEMORY)?;
         let asks = totals(pod, resources);
-        Resource::ALL.iter().all(|r| asks.request(*r) >= refused.asked.request(*r)).then(|| refused.cause.clone())
+        let changed_no_request = Resource::ALL.iter().all(|r| refused.asked.request(*r) == occupied(pod, *r));
+        let goes_as_far = |resource: Resource| {
+            let (then, now) = (refused.asked.request(resource), asks.request(resource));
+            match then.cmp(&occupied(pod, resource)) {
+                Ordering::Greater => now >= then,
+                Ordering::Less => now <= then,
+                Ordering::Equal => now == then || !changed_no_request,
+            }
+        };
+        let resting = refused.earlier >= REFUSALS_TO_REST - 1 && elapsed(refused.at, self.facts.now) < REST;
+        (resting || Resource::ALL.into_iter().all(goes_as_far)).then(|| refused.cause.clone())
     }
 
-    fn resize(&mut self, pod: &Pod, size: &Size, due: &Due) -> Result<Step, Hold> {
+    fn resize(&mut self, pod: &Pod, size: &Size, due: &Due) -> Step {
+        let change = changes(pod, &size.resources);
         let restarts = restarts(pod, |index| size.resources[index]);
-        if restarts {
-            self.charge(pod, Disruption::Restart, due.cause)?;
+        if restarts && let Err(hold) = self.charge(pod, Disruption::Restart, due.cause) {
+            return Step::Hold(hold.of(&change));
         }
         let mut before = record_originals(pod);
         if let Some(mark) = self.unverified(pod, &size.resources) {
@@ -256,8 +300,8 @@ impl Planner<'_> {
             .then(|| (annotations::IN_PLACE_UPDATED.into(), Some("true".into())))
             .into_iter()
             .collect();
-        let message = format!("{}, because {}", changes(pod, &size.resources), due.why);
-        Ok(Step::Resize { resources: size.resources.clone(), cause: due.cause, restarts, before, after, message })
+        let message = format!("{change}, because {}", due.why);
+        Step::Resize { resources: size.resources.clone(), cause: due.cause, restarts, before, after, message }
     }
 }
 
@@ -271,6 +315,6 @@ fn memory_hold(case: &Case<'_>, size: &Size) -> Option<Hold> {
             Cap::LowConfidence => Reason::LowConfidence,
             _ => return None,
         };
-        Some(reason.because(format!("{} waits: {}", changes(case.pod, &case.replacement.resources), note.rule)))
+        Some(reason.because(&note.rule).of(&changes(case.pod, &case.replacement.resources)))
     })
 }

@@ -12,7 +12,7 @@ use podfit_api::annotations::UPDATER_STATE;
 use podfit_api::duration::{after, elapsed};
 use podfit_api::slim::Pod;
 use podfit_api::vpa::Vpa;
-use podfit_api::{ByResource, Resources};
+use podfit_api::{ByResource, Resource, Resources};
 use serde::{Deserialize, Serialize};
 
 use super::due::By;
@@ -26,6 +26,8 @@ const LONGEST_BACK_OFF: Duration = Duration::from_secs(6 * 3600);
 const TRUST: Duration = Duration::from_secs(10 * 60);
 /// A pod that is not leaving this long after its wave began was never evicted.
 const EVICTION_SHOWS_WITHIN: Duration = Duration::from_secs(45);
+/// The most pods in a wave, which keeps its record far below the 256 KiB that an object's annotations may have.
+const LARGEST_WAVE: u32 = 200;
 
 /// What the updater remembers about one VPA. It is stored as JSON in an annotation, so fields may only be added.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -161,16 +163,24 @@ impl Planner<'_> {
         }
     }
 
-    /// What is wrong with a replacement that lacks the size that was foreseen, and missed the webhook or is itself due.
+    /// What is wrong with a replacement that lacks the size that was foreseen, and missed the webhook or will itself be due.
     fn not_sized(&self, pod: &Pod, wave: &Wave) -> Option<String> {
         let has = requests(pod, |index| pod.containers[index].spec);
         if wave.evicted.iter().any(|(_, foreseen)| *foreseen == has) {
             return None;
         }
-        let size = self.sizer.size(pod, Purpose::Replace);
+        let mut size = self.sizer.size(pod, Purpose::Replace);
+        // After a kill the webhook gives more memory than is foreseen.
+        size.sized.retain(|&(index, resource)| {
+            let container = &pod.containers[index];
+            let (has, foreseen) = (container.spec.request(resource), size.resources[index].request(resource));
+            let killed_with = self.sizer.killed_with(&container.name).map(|killed| killed.request(resource));
+            !(resource == Resource::Memory && has > foreseen && Some(has) == killed_with)
+        });
         let differs = |&(index, r): &(usize, _)| size.resources[index].differs(r, &pod.containers[index].spec);
         let missed = !pod.seen_by_webhook && size.sized.iter().any(differs);
-        (missed || self.due(pod, &size, By::Eviction).is_some())
+        let once_old = Pod { started: Some(Timestamp::UNIX_EPOCH), ..pod.clone() };
+        (missed || self.due(&once_old, &size, By::Eviction).is_some())
             .then(|| format!("the replacement {} was not sized ({})", pod.meta.name, changes(pod, &size.resources)))
     }
 
@@ -188,23 +198,29 @@ impl Planner<'_> {
             let cause = "the replacements of several workloads in a row were not sized";
             return Err(Reason::EvictionsPaused.because(format!("{cause}, so all evictions pause until {until:.0}")));
         }
-        // A pod that is not Ready may be the very replacement that is waited for, and a cure cannot wait.
-        let may_overtake = cause.is_cure() || pod.ready_since().is_none();
-        let last = self.plan.ledger.wave.as_ref();
-        let trusted = last.map_or(self.plan.ledger.worked_at.is_some(), |wave| wave.sized);
-        let group = self.budget.group(pod);
-        let room = match last {
-            Some(wave) if !(wave.sized && may_overtake) => 0,
-            _ if trusted => self.budget.tolerated(group),
-            _ => 1,
-        };
-        let evicted = self.plan.steps.iter().filter(|(_, step)| matches!(step, Step::Evict { .. })).count();
-        match (evicted as u32) < room {
-            true => Ok(()),
-            false => {
-                Err(Reason::AwaitingReplacement.because("the replacement of an evicted pod is not there and Ready yet"))
-            }
+        if self.evictions >= self.wave_size(pod, cause) {
+            return Err(
+                Reason::AwaitingReplacement.because("the replacement of an evicted pod is not there and Ready yet")
+            );
         }
+        Ok(())
+    }
+
+    /// How many pods a wave that takes in this one may have.
+    fn wave_size(&mut self, pod: &Pod, cause: Cause) -> u32 {
+        let group = self.budget.group(pod);
+        let full = self.budget.tolerated(group).min(LARGEST_WAVE);
+        let Some(last) = &self.plan.ledger.wave else {
+            return if self.plan.ledger.worked_at.is_some() { full } else { 1 };
+        };
+        let unready = pod.ready_since().is_none();
+        if last.sized && (unready || cause.is_cure()) {
+            // A pod that is not Ready may be the very replacement that is waited for, and a cure cannot wait.
+            return full;
+        }
+        // The replacements may never come while this pod crashes.
+        let in_their_way = unready && cause.is_cure() && self.is_ordered(pod);
+        u32::from(in_their_way && elapsed(last.at, self.facts.now) >= EVICTION_SHOWS_WITHIN)
     }
 
     /// Records the evictions of this plan as a new wave.

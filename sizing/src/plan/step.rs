@@ -99,6 +99,13 @@ impl Reason {
     }
 }
 
+impl Hold {
+    /// Puts the change that waits in front of the rule.
+    pub(super) fn of(self, change: &str) -> Self {
+        Self { message: format!("{change} waits: {}", self.message), ..self }
+    }
+}
+
 impl Cause {
     /// Whether it answers an OOM kill, and so goes first and at any hour.
     pub fn is_cure(self) -> bool {
@@ -112,6 +119,11 @@ impl Step {
             Self::Hold(hold) => Some(hold),
             _ => None,
         }
+    }
+
+    /// Whether it answers an OOM kill.
+    pub fn is_cure(&self) -> bool {
+        matches!(self, Self::Resize { cause, .. } | Self::Evict { cause, .. } if cause.is_cure())
     }
 
     /// Whether it stops a container.

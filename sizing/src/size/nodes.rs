@@ -1,11 +1,36 @@
 //! Whether a node can hold a pod.
 
+use std::collections::HashMap;
+
 use podfit_api::slim::{Node, Pod};
 use podfit_api::{Amount, ByResource, Resource, Resources};
 use podfit_world::{is_resident, occupied};
 
 use super::totals::{Ceiling, Side};
 use super::{Cap, Sizer};
+
+/// What the evictions of one plan add to each node's load, or take from it, by the node's name.
+#[derive(Default)]
+pub(crate) struct Claims(HashMap<Box<str>, ByResource<Amount>>);
+
+/// Where a replacement would go.
+pub(crate) struct Room {
+    /// `None` for a node that is yet to be added.
+    node: Option<Box<str>>,
+    needs: ByResource<Amount>,
+}
+
+impl Claims {
+    /// Notes that `pod` leaves its node, and that its replacement takes `room`.
+    pub fn add(&mut self, pod: &Pod, room: Room) {
+        let freed = ByResource::from_fn(|resource| Amount::ZERO - occupied(pod, resource));
+        for (node, change) in [(pod.node.clone(), freed), (room.node, room.needs)] {
+            let Some(node) = node else { continue };
+            let claimed = self.0.entry(node).or_default();
+            *claimed = ByResource::from_fn(|resource| claimed[resource] + change[resource]);
+        }
+    }
+}
 
 impl Sizer<'_> {
     /// The size of the largest node that the pod may use, if `wanted` is more than that. There is none if no node matches,
@@ -40,23 +65,32 @@ impl Sizer<'_> {
         Some(Ceiling { side: Side::Requests, amount: amount - overhead, cap: Cap::NodeSize, rule })
     }
 
-    /// Whether some node has room now for a pod with these resources, once `pod` has left, or can be added.
-    pub(crate) fn has_room_for_replacement(&self, pod: &Pod, resources: &[Resources]) -> bool {
+    /// Room for a pod with these resources once `pod` has left, on a node that is there now or can be added.
+    pub(crate) fn room_for_replacement(&self, pod: &Pod, resources: &[Resources], claims: &Claims) -> Option<Room> {
         let needs = ByResource::from_fn(|resource| pod.request_with(resource, |index| resources[index]));
-        let has_room = |node: &Node| {
-            let (load, is_own) = (self.world.load(&node.meta.name), pod.node.as_ref() == Some(&node.meta.name));
+        let can_add = self.settings.largest_node() != ByResource::default() && !is_resident(pod);
+        if can_add || self.world.nodes().len() == 0 {
+            return Some(Room { node: None, needs });
+        }
+        let has_room = |node: &&Node| {
+            let name = &node.meta.name;
+            let (load, claimed) = (self.world.load(name).all, claims.0.get(name).copied().unwrap_or_default());
             Resource::ALL.into_iter().all(|resource| {
-                let freed = if is_own { occupied(pod, resource) } else { Amount::ZERO };
-                let free = node.status.allocatable[resource].unwrap_or(Amount::MAX) - load.all[resource] + freed;
-                needs[resource] <= free.max(freed)
+                let freed = if pod.node.as_ref() == Some(name) { occupied(pod, resource) } else { Amount::ZERO };
+                let allocatable = node.status.allocatable[resource].unwrap_or(Amount::MAX);
+                let free = (allocatable - load[resource] - claimed[resource]).max(Amount::ZERO);
+                needs[resource] <= free + freed
             })
         };
-        let can_add = self.settings.largest_node() != ByResource::default() && !is_resident(pod);
-        can_add || self.world.nodes().len() == 0 || self.usable_nodes(pod).any(has_room)
+        self.usable_nodes(pod).find(has_room).map(|node| Room { node: Some(node.meta.name.clone()), needs })
     }
 
+    /// A resident's node is looked up, since a DaemonSet has as many pods as there are nodes to search.
     fn usable_nodes(&self, pod: &Pod) -> impl Iterator<Item = &Node> {
-        self.world.nodes().filter(|node| pod.traits.placement.admits(node))
+        let home = pod.node.as_deref().filter(|_| is_resident(pod));
+        let anywhere = home.is_none().then(|| self.world.nodes()).into_iter().flatten();
+        let candidates = home.and_then(|name| self.world.node(name)).into_iter().chain(anywhere);
+        candidates.filter(|node| pod.traits.placement.admits(node))
     }
 
     /// What a node has for one pod when only its DaemonSets are on it.

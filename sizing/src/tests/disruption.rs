@@ -56,11 +56,16 @@ fn a_webhook_that_sizes_nothing_brings_a_back_off_that_doubles_to_six_hours() {
 fn three_failed_workloads_in_a_row_pause_all_evictions() {
     let mut scene = due("Recreate", 4);
     let failed = Outcome::NotSized(String::new());
-    [&failed, &failed, &Outcome::Sized, &failed, &failed]
-        .into_iter()
-        .for_each(|outcome| scene.fleet.record(outcome, scene.now));
+    let record = |scene: &mut Scene, name: &str, outcome: &Outcome| {
+        let mut vpa = (*scene.observe()).clone();
+        vpa.metadata.name = Some(name.into());
+        scene.fleet.record(&vpa, outcome, scene.now);
+    };
+    for (name, outcome) in [("a", &failed), ("b", &failed), ("c", &Outcome::Sized), ("d", &failed), ("e", &failed)] {
+        record(&mut scene, name, outcome);
+    }
     assert!(scene.plan().steps[0].1.disrupts());
-    scene.fleet.record(&failed, scene.now);
+    record(&mut scene, "f", &failed);
     assert_eq!(reason(&scene.plan()), Some(Reason::EvictionsPaused));
     scene.pass(MINUTE * 5);
     assert!(scene.plan().steps[0].1.disrupts());
@@ -180,7 +185,7 @@ fn a_resize_that_failed_for_now_is_tried_again_and_brings_no_eviction() {
         for (pod, step) in scene.plan().steps {
             assert!(matches!(step, Step::Resize { .. }), "{step}");
             scene.fleet.begin(&pod, &step, &scene.update, scene.now);
-            scene.fleet.failed(&pod, MINUTE, scene.now);
+            scene.fleet.failed(&pod, &step, MINUTE, scene.now);
         }
         assert!(scene.plan().steps.iter().all(|(_, step)| *step == Step::InProgress));
         scene.pass(HOUR);

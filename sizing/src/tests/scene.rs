@@ -298,7 +298,8 @@ impl Scene {
     /// Stores a plan's ledger and counts its outcome.
     pub fn record(&mut self, plan: &Plan) {
         self.vpa["metadata"]["annotations"][UPDATER_STATE] = plan.ledger.annotation().unwrap_or_default().into();
-        plan.outcome.iter().for_each(|outcome| self.fleet.record(outcome, self.now));
+        let vpa = self.world.space("ns").vpa("web").unwrap();
+        plan.outcome.iter().for_each(|outcome| self.fleet.record(vpa, outcome, self.now));
     }
 
     pub fn take_step(&mut self, pod: &Pod, step: &Step) {

@@ -196,7 +196,7 @@ impl Run {
                 continue;
             }
             if self.dice.random_ratio(self.failing_calls, 100) {
-                self.scene.fleet.failed(&pod, Duration::from_secs(10), self.scene.now);
+                self.scene.fleet.failed(&pod, &step, Duration::from_secs(10), self.scene.now);
                 plan.ledger.forget(&pod);
                 continue;
             }

@@ -68,10 +68,6 @@ impl Journal {
     }
 }
 
-pub fn is_cure(step: &Step) -> bool {
-    matches!(step, Step::Resize { cause, .. } | Step::Evict { cause, .. } if cause.is_cure())
-}
-
 impl Updater<'_> {
     pub(super) fn act(&mut self, key: &Key, vpa: &Arc<Vpa>, plan: Plan, now: Timestamp) {
         let context = self.context;
@@ -82,7 +78,7 @@ impl Updater<'_> {
             if matches!(step, Step::Settled | Step::InProgress | Step::Hold(_)) {
                 continue;
             }
-            if self.calls.len() >= SLOTS && !step.disrupts() && !is_cure(&step) {
+            if self.calls.len() >= SLOTS && !step.disrupts() && !step.is_cure() {
                 left_over = true;
                 continue;
             }
@@ -139,25 +135,25 @@ impl Updater<'_> {
         let key = Key::from(vpa);
         let Some(track) = self.tracks.get_mut(&key) else { return };
         track.report.concluded(self.context, vpa, pod, step, &result);
-        let pause = match result {
-            Ok(()) => return,
+        let least = match result {
+            Ok(()) => return self.fleet.succeeded(pod),
             // It stays charged to the budget until the watch shows what happened.
             Err(Failure::Unknown(_)) if step.disrupts() => return self.plan_in(&key, Duration::from_secs(31)),
             Err(Failure::Outdated) => Duration::from_millis(100),
             Err(Failure::Refused(_)) if !matches!(step, Step::Evict { .. }) => Duration::from_secs(1),
-            Err(_) if is_cure(step) => Duration::from_secs(2),
+            Err(_) if step.is_cure() => Duration::from_secs(2),
             Err(_) => Duration::from_secs(10).min(self.context.flags.updater_interval),
         };
         if matches!(step, Step::Evict { .. }) {
             track.journal.ledger.borrow_mut().forget(pod);
         }
-        self.fleet.failed(pod, pause, Timestamp::now());
+        let pause = self.fleet.failed(pod, step, least, Timestamp::now());
         self.plan_in(&key, pause + Duration::from_millis(10));
     }
 }
 
 async fn take_step(context: &Context, journal: Rc<Journal>, vpa: Arc<Vpa>, pod: Arc<Pod>, step: Step) -> Done {
-    let client = if step.disrupts() || is_cure(&step) { &context.runtime.urgent } else { &context.runtime.client };
+    let client = if step.disrupts() || step.is_cure() { &context.runtime.urgent } else { &context.runtime.client };
     let result = async {
         match &step {
             Step::Evict { .. } => {
