@@ -47,7 +47,7 @@ pub fn status(history: &History, now: UnixTime, flags: &Settings) -> CheckpointS
         last_sample_start: history.span.and_then(|span| time(span.last)),
         total_samples_count: history.span.map_or(0, |span| span.samples.try_into().unwrap_or(i64::MAX)),
         cpu_histogram: export(history.cpu.clone(), now, flags.resources.cpu.half_life),
-        memory_histogram: export(history.closed_memory(), now, flags.resources.memory.half_life),
+        memory_histogram: export(history.closed_memory(now), now, flags.resources.memory.half_life),
     }
 }
 

@@ -191,14 +191,10 @@ impl History {
         readings.chain(self.span.map(|span| span.last)).chain(self.floor.map(|floor| floor.kill.at)).max()
     }
 
-    /// The memory histogram without the peaks of open windows.
-    pub(crate) fn closed_memory(&self) -> Histogram {
+    /// The memory histogram without the peaks of the windows that are open at `now`.
+    pub(crate) fn closed_memory(&self, now: UnixTime) -> Histogram {
         let mut memory = self.memory.clone();
-        for track in &self.pods {
-            if let Some(peak) = track.peak {
-                memory.subtract(buckets::index(Resource::Memory, peak), 1.0, track.window_end);
-            }
-        }
+        open_peaks(&self.pods, now).for_each(|(bucket, end)| memory.subtract(bucket, 1.0, end));
         memory
     }
 
@@ -238,13 +234,9 @@ impl History {
     /// Moves the memory histogram to another half-life. Open peaks are taken out and put back, so that each can still be
     /// swapped for a higher one by its exact weight.
     fn restate_peaks(&mut self, at: UnixTime, half_life: Seconds) {
-        self.memory = self.closed_memory();
+        self.memory = self.closed_memory(at);
         self.memory.prepare(at, half_life);
-        for track in &self.pods {
-            if let Some(peak) = track.peak {
-                self.memory.add(buckets::index(Resource::Memory, peak), 1.0, track.window_end, half_life);
-            }
-        }
+        open_peaks(&self.pods, at).for_each(|(bucket, end)| self.memory.add(bucket, 1.0, end, half_life));
     }
 
     /// Makes the pod's peak at least `bytes` in the window that holds `at`. A pod's first sample starts its first
@@ -270,6 +262,12 @@ impl History {
     }
 }
 
+/// The bucket and the end of each window that is open at `now`.
+fn open_peaks(pods: &[PodTrack], now: UnixTime) -> impl Iterator<Item = (usize, UnixTime)> {
+    let open = pods.iter().filter(move |track| now < track.window_end);
+    open.filter_map(|track| Some((buckets::index(Resource::Memory, track.peak?), track.window_end)))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -290,6 +288,14 @@ mod tests {
         }
         let target = history.estimate(Resource::Memory, START + DAY, &settings).unwrap().band.target;
         assert!(target > 4 << 30, "{target}");
-        assert_eq!(history.closed_memory().percentile(Resource::Memory, 0.9), None);
+        assert_eq!(history.closed_memory(START).percentile(Resource::Memory, 0.9), None);
+    }
+
+    #[test]
+    fn the_peak_of_a_finished_pod_is_exported_once_its_window_has_ended() {
+        let (mut history, settings) = (History::default(), Settings::default());
+        history.add_sample(PodKey::of("job"), reading(START, 100, 1 << 30), &settings);
+        let exported = |now| crate::checkpoint::status(&history, now, &settings).memory_histogram.bucket_weights.len();
+        assert_eq!((exported(START + HOUR), exported(START + DAY)), (0, 1));
     }
 }
