@@ -1,7 +1,7 @@
 //! The flags that all binaries have, and the reading of a command line as upstream's Go binaries read theirs.
 
 use std::any::TypeId;
-use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::net::{Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -201,10 +201,10 @@ fn normalized(command: &Command, word: &str) -> String {
 /// Reads `:8942`, `127.0.0.1:8942` or `localhost:8942`.
 fn socket_address(text: &str) -> Result<SocketAddr, String> {
     let address = match text.strip_prefix(':') {
-        Some(port) => port.parse().ok().map(|port: u16| (Ipv4Addr::UNSPECIFIED, port).into()),
+        Some(port) => port.parse().ok().map(|port: u16| (Ipv6Addr::UNSPECIFIED, port).into()),
         None => text.to_socket_addrs().ok().and_then(|mut addresses| addresses.next()),
     };
-    address.ok_or_else(|| "write :PORT or HOST:PORT, such as :8942 or [::]:8942".into())
+    address.ok_or_else(|| "write :PORT or HOST:PORT, such as :8942 or 127.0.0.1:8942".into())
 }
 
 fn gate_settings(text: &str) -> Result<GateSettings, String> {
@@ -246,6 +246,13 @@ mod tests {
         let (flags, ignored) = parse("").unwrap();
         assert_eq!((flags.common.address.port(), flags.election.leader_elect_resource_name.as_str()), (1, "lease"));
         assert!(flags.on_by_default && !flags.election.leader_elect && ignored.is_empty());
+    }
+
+    #[test]
+    fn a_port_alone_means_both_ip_families() {
+        let tried = |line| format!("{:?}", crate::listen_addresses(parse(line).unwrap().0.common.address));
+        assert_eq!(tried("--address=:8942"), "[[::]:8942, 0.0.0.0:8942]");
+        assert_eq!(tried("--address=[::1]:8942"), "[[::1]:8942]");
     }
 
     #[test]

@@ -22,5 +22,5 @@ pub use events::{Events, Subject};
 pub use health::{Gate, Health};
 pub use leader::{Leader, lease_age};
 pub use podfit_world::{Change, Kind, Space, World};
-pub use runtime::{Runtime, run};
+pub use runtime::{Runtime, listen_addresses, run};
 pub use status::{annotate_vpa, patch_status};

@@ -1,6 +1,6 @@
 //! A binary's life: read the flags, connect, serve health and metrics, run, and drain on a signal.
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::process::ExitCode;
 
 use anyhow::Context;
@@ -110,11 +110,17 @@ impl Runtime {
             .route("/readyz", get(ready))
             .route("/metrics", get(metrics_page))
             .with_state(self.clone());
-        let listener = tokio::net::TcpListener::bind(address).await;
+        let listener = tokio::net::TcpListener::bind(&*listen_addresses(address)).await;
         let listener = listener.with_context(|| format!("cannot listen on {address}; choose another --address"))?;
         tokio::spawn(axum::serve(listener, routes).into_future());
         Ok(())
     }
+}
+
+/// What to try, in order, to listen on `address`. `::` takes both IP families, or IPv4 alone on a kernel without IPv6.
+pub fn listen_addresses(address: SocketAddr) -> Vec<SocketAddr> {
+    let ipv4 = (address.ip() == Ipv6Addr::UNSPECIFIED).then(|| (Ipv4Addr::UNSPECIFIED, address.port()).into());
+    [address].into_iter().chain(ipv4).collect()
 }
 
 async fn metrics_page(State(runtime): State<Runtime>) -> Result<impl IntoResponse, StatusCode> {

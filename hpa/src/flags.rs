@@ -56,7 +56,7 @@ pub struct Flags {
     initial_readiness_delay: Duration,
 
     /// The IP address on which external metrics are served
-    #[arg(long, value_name = "IP", default_value = "0.0.0.0", help_heading = "External metrics")]
+    #[arg(long, value_name = "IP", default_value = "::", help_heading = "External metrics")]
     pub(crate) bind_address: IpAddr,
     /// The port on which they are served
     #[arg(long, default_value_t = 6443, help_heading = "External metrics")]

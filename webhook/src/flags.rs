@@ -20,8 +20,8 @@ pub const DEFAULT_CERTIFICATE: &str = "/etc/tls-certs/serverCert.pem";
 #[derive(Parser, Debug)]
 #[command(version, about, next_help_heading = "Server")]
 pub struct Flags {
-    /// The IP address on which admission reviews are served; :: for IPv6 as well
-    #[arg(long, value_name = "IP", default_value = "0.0.0.0")]
+    /// The IP address on which admission reviews are served; :: is all, IPv4 and IPv6
+    #[arg(long, value_name = "IP", default_value = "::")]
     pub bind_address: IpAddr,
     /// The port on which admission reviews are served
     #[arg(long, default_value_t = 8000)]

@@ -38,7 +38,7 @@ async fn serve(flags: Flags, runtime: Runtime) -> anyhow::Result<()> {
     let keeper = Keeper::new(tls::source(&flags, &runtime, namespace, &endpoint), registration);
     let config = tls::config(&flags.tls, keeper.resolver())?;
     let address = std::net::SocketAddr::new(flags.bind_address, flags.port);
-    let listener = TcpListener::bind(address);
+    let listener = TcpListener::bind(&*podfit_cluster::listen_addresses(address));
     let listener = listener.with_context(|| format!("cannot listen on {address}; choose another --port"))?;
 
     let report = tls::reporter(&runtime);

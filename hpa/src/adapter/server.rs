@@ -27,7 +27,7 @@ const CERTIFICATE_CHECK: Duration = Duration::from_secs(10);
 /// Serves the signals of `objects` in the background.
 pub fn start(worker: &Arc<Worker>, objects: Arc<Objects<Entry>>) -> Result<()> {
     let (flags, runtime) = (&worker.flags, &worker.runtime);
-    let listener = TcpListener::bind((flags.bind_address, flags.port));
+    let listener = TcpListener::bind(&*podfit_cluster::listen_addresses((flags.bind_address, flags.port).into()));
     let listener = listener
         .with_context(|| format!("cannot listen on {}:{}; choose another --port", flags.bind_address, flags.port))?;
     listener.set_nonblocking(true)?;
