@@ -18,7 +18,10 @@ const AT_ONCE: usize = 32;
 impl Recommender {
     pub(super) async fn answer_kills(&self) {
         let batches = stream::repeat(()).then(|()| self.signals.kills()).flat_map(stream::iter);
-        batches.for_each_concurrent(AT_ONCE, |(key, casualties)| self.answer(key, casualties)).await;
+        tokio::join!(
+            batches.for_each_concurrent(AT_ONCE, |(key, casualties)| self.answer(key, casualties)),
+            self.signals.recall_evictions(&self.runtime, &self.flags.scope, &self.cache),
+        );
     }
 
     async fn answer(&self, key: Key, casualties: Vec<Casualty>) {

@@ -38,6 +38,10 @@ impl Recommender {
                 // Should it come back, another recommender may have added to its checkpoints.
                 record.loaded &= served.binary_search(key).is_ok();
             }
+            if served.iter().all(|key| self.records.borrow().get(key).is_some_and(|record| record.loaded)) {
+                // The VPA whose checkpoints could not be listed may have gone.
+                self.history_gate.open();
+            }
             self.pass(&served).await;
             self.metrics.took("total", began);
             self.runtime.health.pass_finished();

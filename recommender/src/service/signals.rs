@@ -7,8 +7,8 @@ use jiff::Timestamp;
 use podfit_api::slim::Pod;
 use podfit_api::{Amount, Resource};
 use podfit_cluster::flags::Scope;
-use podfit_cluster::watch::{Event, Source};
-use podfit_cluster::{Cache, Change, Runtime, World};
+use podfit_cluster::watch::{Event, Raw, Source};
+use podfit_cluster::{Cache, Change, Runtime, World, cause};
 use podfit_model::{Cause, Kill};
 use serde::Deserialize;
 use tokio::sync::Notify;
@@ -78,17 +78,27 @@ impl Signals {
 
     /// Watches for pods that a kubelet evicted because their node was short of memory.
     pub fn watch_evictions(self: Arc<Self>, runtime: &Runtime, scope: &Scope, cache: Cache) {
-        let source =
-            Source { fields: Some("reason=Evicted".into()), ..Source::new(("Event", "v1", "events"), scope.only()) };
-        source.watch(runtime, move |event| {
-            let Event::Apply(raw) = event else { return };
-            let Ok(eviction) = raw.parse::<Eviction>() else { return };
-            let world = cache.read();
-            let pod = world.space(raw.namespace()).pod(&eviction.involved_object.name);
-            if let Some(pod) = pod.filter(|pod| pod.meta.created <= eviction.metadata.creation_timestamp) {
-                self.report(&world, pod, &eviction.kills(pod));
+        evictions(scope).watch(runtime, move |event| {
+            if let Event::Apply(raw) = event {
+                self.report_eviction(&cache.read(), raw);
             }
         });
+    }
+
+    /// Reports the evictions that came while nobody listened. A pod's status does not show them as it shows other kills.
+    pub async fn recall_evictions(&self, runtime: &Runtime, scope: &Scope, cache: &Cache) {
+        if let Err(error) = evictions(scope).list(&runtime.urgent, |raw| self.report_eviction(&cache.read(), raw)).await
+        {
+            tracing::warn!("cannot list events, so earlier evictions for memory are not counted: {}", cause(&error));
+        }
+    }
+
+    fn report_eviction(&self, world: &World, raw: &Raw) {
+        let Ok(eviction) = raw.parse::<Eviction>() else { return };
+        let pod = world.space(raw.namespace()).pod(&eviction.involved_object.name);
+        if let Some(pod) = pod.filter(|pod| pod.meta.created <= eviction.metadata.creation_timestamp) {
+            self.report(world, pod, &eviction.kills(pod));
+        }
     }
 
     fn report(&self, world: &World, pod: &Arc<Pod>, evicted: &[(String, Kill)]) {
@@ -107,6 +117,10 @@ impl Signals {
     fn pending(&self) -> MutexGuard<'_, Option<Pending>> {
         self.pending.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+fn evictions(scope: &Scope) -> Source {
+    Source { fields: Some("reason=Evicted".into()), ..Source::new(("Event", "v1", "events"), scope.only()) }
 }
 
 /// The kubelet's event for a pod that it evicted.

@@ -142,6 +142,11 @@ fn while_checkpoints_cannot_be_listed_nothing_is_written_or_deleted_and_readines
     assert!(code == 503 && reason.contains("cannot list verticalpodautoscalercheckpoints"), "{reason}");
     assert!(!ns.calls().iter().any(Call::wrote));
 
+    ns.delete("vpa", "web");
+    wait("readiness with nothing to load", || recommender.is_ready());
+    ns.vpa("web", "Off");
+    wait("the next failed list", || !recommender.is_ready());
+
     cluster.patch("clusterrole", "podfit-recommender", json!({"rules": rules}));
     wait_targets(&ns, "web", STEADY);
     wait("readiness", || recommender.is_ready());

@@ -48,20 +48,23 @@ fn a_job_that_dies_unsampled_while_the_recommender_is_down_is_bumped_for_its_nex
 }
 
 #[test]
-fn an_eviction_for_node_memory_bumps_from_the_usage() {
+fn an_eviction_for_node_memory_bumps_from_the_usage_even_if_the_recommender_was_down() {
     let ns = Namespace::new("pressure");
     steady_workload(&ns, "web");
+    let evict = |pod: usize, usage: &str| {
+        let blame =
+            json!({"offending_containers": "app", "offending_containers_usage": usage, "starved_resource": "memory"});
+        ns.create(json!({
+            "apiVersion": "v1",
+            "kind": "Event",
+            "metadata": {"name": format!("evicted-{pod}"), "annotations": blame},
+            "involvedObject": {"kind": "Pod", "namespace": ns.name, "name": ns.pods("web")[pod].name()},
+            "reason": "Evicted",
+        }));
+    };
+    evict(0, "2000Mi");
     let _recommender = ns.start("recommender", NO_PASSES);
-    wait_targets(&ns, "web", STEADY);
-    let blame =
-        json!({"offending_containers": "app", "offending_containers_usage": "2000Mi", "starved_resource": "memory"});
-    ns.create(json!({
-        "apiVersion": "v1",
-        "kind": "Event",
-        "metadata": {"name": "evicted", "annotations": blame},
-        "involvedObject": {"kind": "Pod", "namespace": ns.name, "name": ns.pods("web")[0].name()},
-        "reason": "Evicted",
-    }));
-    let vpa = vpa_when(&ns, "web", "to report the eviction", |vpa| vpa.is("OutOfMemory"));
-    assert_eq!(lower_bound(&vpa), Some(2400 * MI));
+    wait_eq("the floor", Some(2400 * MI), || lower_bound(&ns.get("vpa", "web")));
+    evict(1, "3000Mi");
+    wait_eq("the floor", Some(3600 * MI), || lower_bound(&ns.get("vpa", "web")));
 }
