@@ -19,6 +19,8 @@ use crate::{Runtime, cause, status_code};
 const PAGE: u32 = 250;
 /// The longest wait before a failed watch is tried again.
 pub(crate) const LONGEST_RETRY: Duration = Duration::from_secs(4);
+/// How often a relist that is waiting for the API server is reported as an interruption.
+const RELIST_REMINDER: Duration = Duration::from_secs(1);
 /// How often to look again for an optional kind that is not installed.
 const ABSENT_RETRY: Duration = Duration::from_secs(30);
 
@@ -122,9 +124,18 @@ impl Source {
         tokio::spawn(async move {
             let (mut listed, mut synced, mut retry) = (Listed::default(), false, Duration::ZERO);
             let mut events = watcher(api.clone(), config.clone()).boxed();
-            while let Some(event) = events.next().await {
+            let mut relisting = false;
+            loop {
+                let event = tokio::select! {
+                    event = events.next() => event,
+                    () = tokio::time::sleep(RELIST_REMINDER), if relisting => {
+                        handle(Event::Interrupted);
+                        continue;
+                    }
+                };
+                let Some(event) = event else { return };
                 match event {
-                    Ok(watcher::Event::Init) => listed = Listed::default(),
+                    Ok(watcher::Event::Init) => (listed, relisting) = (Listed::default(), synced),
                     Ok(watcher::Event::InitApply(raw)) => {
                         if synced {
                             handle(Event::Interrupted);
@@ -134,7 +145,7 @@ impl Source {
                     }
                     Ok(watcher::Event::InitDone) => {
                         handle(Event::Listed(&std::mem::take(&mut listed)));
-                        synced = true;
+                        (synced, relisting) = (true, false);
                         gate.open();
                     }
                     Ok(watcher::Event::Apply(raw)) => {
@@ -147,6 +158,7 @@ impl Source {
                         retry = (retry * 2).clamp(Duration::from_millis(250), LONGEST_RETRY);
                         if code == Some(404) && self.optional {
                             handle(Event::Listed(&Listed::default()));
+                            synced = false;
                             gate.open();
                             retry = ABSENT_RETRY;
                         } else {
@@ -242,5 +254,60 @@ impl kube::Resource for Raw {
 
     fn meta_mut(&mut self) -> &mut ObjectMeta {
         &mut self.meta
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::convert::Infallible;
+    use std::sync::Arc;
+    use std::sync::atomic::{AtomicBool, Ordering};
+
+    use http::{Request, Response};
+    use kube::client::Body;
+
+    use super::*;
+    use crate::Health;
+    use crate::metrics::Metrics;
+
+    /// An API server that answers one list, expires the watch, and never answers the next list.
+    fn overloaded() -> Client {
+        let listed = Arc::new(AtomicBool::new(false));
+        let answer = move |request: Request<Body>| {
+            let body = if request.uri().to_string().contains("watch=true") {
+                Some(r#"{"type": "ERROR", "object": {"status": "Failure", "reason": "Expired", "code": 410}}"#)
+            } else {
+                (!listed.swap(true, Ordering::Relaxed))
+                    .then_some(r#"{"metadata": {"resourceVersion": "1"}, "items": []}"#)
+            };
+            async move {
+                let Some(body) = body else { return std::future::pending().await };
+                Ok::<_, Infallible>(Response::new(Body::from(format!("{body}\n").into_bytes())))
+            }
+        };
+        Client::new(tower::service_fn(answer), "default")
+    }
+
+    #[tokio::test]
+    async fn a_watch_keeps_reporting_an_interruption_while_its_relist_is_unanswered() {
+        let (client, metrics) = (overloaded(), Metrics::default());
+        let runtime = Runtime {
+            urgent: client.clone(),
+            client,
+            health: Health::new(&metrics),
+            metrics,
+            shutdown: Default::default(),
+            namespace: None,
+            identity: String::new(),
+        };
+        let (sender, mut interruptions) = tokio::sync::mpsc::unbounded_channel();
+        Source::new(("Pod", "v1", "pods"), None).watch(&runtime, move |event| {
+            if matches!(event, Event::Interrupted) {
+                let _ = sender.send(());
+            }
+        });
+        for _ in 0..3 {
+            tokio::time::timeout(Duration::from_secs(20), interruptions.recv()).await.expect("another report");
+        }
     }
 }
