@@ -22,7 +22,7 @@ pub(crate) const LONGEST_RETRY: Duration = Duration::from_secs(4);
 /// How often a relist that is waiting for the API server is reported as an interruption.
 const RELIST_REMINDER: Duration = Duration::from_secs(1);
 /// How often to look again for an optional kind that is not installed.
-const ABSENT_RETRY: Duration = Duration::from_secs(30);
+const ABSENT_RETRY: Duration = Duration::from_secs(if cfg!(test) { 0 } else { 30 });
 
 /// What to list or watch.
 #[derive(Clone, Debug)]
@@ -124,7 +124,7 @@ impl Source {
         tokio::spawn(async move {
             let (mut listed, mut synced, mut retry) = (Listed::default(), false, Duration::ZERO);
             let mut events = watcher(api.clone(), config.clone()).boxed();
-            let mut relisting = false;
+            let (mut relisting, mut absent) = (false, false);
             loop {
                 let event = tokio::select! {
                     event = events.next() => event,
@@ -158,12 +158,12 @@ impl Source {
                         retry = (retry * 2).clamp(Duration::from_millis(250), LONGEST_RETRY);
                         if code == Some(404) && self.optional {
                             handle(Event::Listed(&Listed::default()));
-                            synced = false;
+                            (synced, absent) = (false, true);
                             gate.open();
                             retry = ABSENT_RETRY;
                         } else {
                             handle(Event::Interrupted);
-                            let unready = !synced || code == Some(403);
+                            let unready = !(synced || absent) || code == Some(403);
                             if code != Some(410) && (!unready || gate.shut(problem.clone())) {
                                 tracing::warn!("{problem}");
                             }
@@ -258,56 +258,4 @@ impl kube::Resource for Raw {
 }
 
 #[cfg(test)]
-mod tests {
-    use std::convert::Infallible;
-    use std::sync::Arc;
-    use std::sync::atomic::{AtomicBool, Ordering};
-
-    use http::{Request, Response};
-    use kube::client::Body;
-
-    use super::*;
-    use crate::Health;
-    use crate::metrics::Metrics;
-
-    /// An API server that answers one list, expires the watch, and never answers the next list.
-    fn overloaded() -> Client {
-        let listed = Arc::new(AtomicBool::new(false));
-        let answer = move |request: Request<Body>| {
-            let body = if request.uri().to_string().contains("watch=true") {
-                Some(r#"{"type": "ERROR", "object": {"status": "Failure", "reason": "Expired", "code": 410}}"#)
-            } else {
-                (!listed.swap(true, Ordering::Relaxed))
-                    .then_some(r#"{"metadata": {"resourceVersion": "1"}, "items": []}"#)
-            };
-            async move {
-                let Some(body) = body else { return std::future::pending().await };
-                Ok::<_, Infallible>(Response::new(Body::from(format!("{body}\n").into_bytes())))
-            }
-        };
-        Client::new(tower::service_fn(answer), "default")
-    }
-
-    #[tokio::test]
-    async fn a_watch_keeps_reporting_an_interruption_while_its_relist_is_unanswered() {
-        let (client, metrics) = (overloaded(), Metrics::default());
-        let runtime = Runtime {
-            urgent: client.clone(),
-            client,
-            health: Health::new(&metrics),
-            metrics,
-            shutdown: Default::default(),
-            namespace: None,
-            identity: String::new(),
-        };
-        let (sender, mut interruptions) = tokio::sync::mpsc::unbounded_channel();
-        Source::new(("Pod", "v1", "pods"), None).watch(&runtime, move |event| {
-            if matches!(event, Event::Interrupted) {
-                let _ = sender.send(());
-            }
-        });
-        for _ in 0..3 {
-            tokio::time::timeout(Duration::from_secs(20), interruptions.recv()).await.expect("another report");
-        }
-    }
-}
+mod tests;
