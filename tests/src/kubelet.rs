@@ -142,7 +142,7 @@ struct Reading {
 struct KubeletUsage(Mutex<BTreeMap<Key, [Reading; 2]>>);
 
 impl metrics::Source for KubeletUsage {
-    fn samples(&self, namespace: Option<&str>) -> Vec<Value> {
+    fn samples(&self, namespace: Option<&str>, wanted: &dyn Fn(&Value) -> bool) -> Vec<Value> {
         let get = |path| http_get(READ_ONLY_PORT, path).unwrap_or_default().1;
         let mut history = lock(&self.0);
         let advance = |(key, new): (Key, Reading)| {
@@ -158,7 +158,7 @@ impl metrics::Source for KubeletUsage {
         let pods: Value = serde_json::from_str(&get("/pods")).unwrap_or_default();
         let pods = pods["items"].items().iter().map(|pod| &pod["metadata"]);
         let pods = pods.filter(|pod| namespace.is_none_or(|namespace| pod["namespace"] == namespace));
-        pods.filter_map(|pod| sample(pod, &history)).collect()
+        pods.filter(|pod| wanted(&pod["labels"])).filter_map(|pod| sample(pod, &history)).collect()
     }
 }
 

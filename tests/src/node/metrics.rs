@@ -28,8 +28,8 @@ pub enum MetricsFault {
 
 /// Where samples come from.
 pub(crate) trait Source: Send + Sync + 'static {
-    /// The PodMetrics of one namespace, or of all.
-    fn samples(&self, namespace: Option<&str>) -> Vec<Value>;
+    /// The PodMetrics of one namespace, or of all, for the pods whose labels are wanted.
+    fn samples(&self, namespace: Option<&str>, wanted: &dyn Fn(&Value) -> bool) -> Vec<Value>;
 
     fn fault(&self) -> Option<MetricsFault> {
         None
@@ -60,10 +60,8 @@ async fn answer(
         Some(MetricsFault::Slow(delay)) => tokio::time::sleep(delay).await,
         None => {}
     }
-    let mut samples = source.samples(path.get("namespace").map(String::as_str));
-    if let Some(selector) = query.get("labelSelector") {
-        samples.retain(|sample| selects(selector, &sample["metadata"]["labels"]));
-    }
+    let selector = query.get("labelSelector").map_or("", String::as_str);
+    let samples = source.samples(path.get("namespace").map(String::as_str), &|labels| selects(selector, labels));
     let Some(name) = path.get("name") else {
         let list = json!({"apiVersion": VERSION, "kind": "PodMetricsList", "metadata": {}, "items": samples});
         return Json(list).into_response();

@@ -131,9 +131,11 @@ impl State {
 }
 
 impl metrics::Source for Arc<Mutex<State>> {
-    fn samples(&self, namespace: Option<&str>) -> Vec<Value> {
+    fn samples(&self, namespace: Option<&str>, wanted: &dyn Fn(&Value) -> bool) -> Vec<Value> {
         let (state, now) = (lock(self), Timestamp::now());
-        let pods = state.pods.iter().filter(|(key, _)| namespace.is_none_or(|namespace| key.0 == namespace));
+        let pods = state.pods.range((namespace.unwrap_or_default().to_owned(), String::new())..);
+        let pods = pods.take_while(|(key, _)| namespace.is_none_or(|namespace| key.0 == namespace));
+        let pods = pods.filter(|(_, pod)| wanted(&pod.object["metadata"]["labels"]));
         pods.filter_map(|(key, pod)| pod.sample(state.rules.get(&key.0)?, now)).collect()
     }
 

@@ -58,13 +58,14 @@ pub fn measure(load: &Load, templates: &Arc<Templates>, workloads: usize, minute
     let tls = [("tls-cert-file", &identity.certificate), ("tls-private-key", &identity.key)]
         .map(|(flag, file)| format!("--{flag}={}", file.display()));
 
-    let mut figures = Figures::new();
+    let mut figures = Figures::default();
     let components: [(&str, &[&str]); 3] = [
         ("recommender", &["--recommender-interval=1m"]),
         ("updater", &["--updater-interval=1m", "--use-admission-controller-status=false"]),
         ("webhook", &["--register-webhook=false", &tls[0], &tls[1]]),
     ];
-    let mut record = |name: &str, what: &str, value| figures.push((format!("{workloads} VPAs: {name}: {what}"), value));
+    let mut record =
+        |name: &str, what: &str, value| figures.record(&format!("{workloads} VPAs: {name}: {what}"), value);
     let running = components.map(|(name, flags)| {
         let start = Instant::now();
         let component = load.cluster.start_component(name, &[&[kubeconfig.as_str()], flags].concat());

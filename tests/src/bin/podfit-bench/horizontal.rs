@@ -48,10 +48,10 @@ fn figures(load: &Load, controller: &Process, minutes: u32, syncs: impl Fn() -> 
     let (start, before) = (Instant::now(), syncs());
     let window = watch(&load.cluster, &[controller], minutes);
     let period = start.elapsed().as_secs_f64() * load.workloads as f64 / (syncs() - before);
-    vec![
-        ("HPA: seconds between an autoscaler's syncs".into(), period),
-        ("HPA: CPU-seconds a minute".into(), window.cpu[0]),
-        ("HPA: API calls a minute".into(), window.calls.len() as f64 / f64::from(minutes)),
-        ("HPA: peak memory, MiB".into(), peak_memory(controller)),
-    ]
+    let mut figures = Figures::default();
+    figures.record("HPA: seconds between an autoscaler's syncs", period);
+    figures.record("HPA: CPU-seconds a minute", window.cpu[0]);
+    figures.record("HPA: API calls a minute", window.calls.len() as f64 / f64::from(minutes));
+    figures.record("HPA: peak memory, MiB", peak_memory(controller));
+    figures
 }

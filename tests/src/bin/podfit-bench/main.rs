@@ -17,7 +17,16 @@ use testbed::{Cluster, json};
 use vertical::Contender;
 
 /// Measurements by name, in the order to print them.
-type Figures = Vec<(String, f64)>;
+#[derive(Default)]
+struct Figures(Vec<(String, f64)>);
+
+impl Figures {
+    /// Keeps a figure, and shows it at once, since a run is long.
+    fn record(&mut self, name: &str, value: f64) {
+        eprintln!("  {name}: {value:.2}");
+        self.0.push((name.into(), value));
+    }
+}
 
 fn main() {
     let (workloads, namespaces, minutes) = (setting("VPAS", 1000), setting("NAMESPACES", 100), setting("MINUTES", 3));
@@ -25,7 +34,7 @@ fn main() {
     eprintln!("Creating {workloads} workloads and {} pods in {namespaces} namespaces", workloads * REPLICAS);
     let load = Load::create(workloads, namespaces);
 
-    let (mut ours, mut theirs) = (Figures::new(), Figures::new());
+    let (mut ours, mut theirs) = (Figures::default(), Figures::default());
     if parts.contains("vertical") {
         if let Some(dir) = std::env::var_os("PEER") {
             eprintln!("Measuring upstream's VPA");
@@ -37,20 +46,20 @@ fn main() {
     if parts.contains("horizontal") {
         eprintln!("Measuring podfit-hpa and kube-controller-manager");
         let [podfit, built_in] = horizontal::measure(&load, minutes);
-        ours.extend(podfit);
-        theirs.extend(built_in);
+        ours.0.extend(podfit.0);
+        theirs.0.extend(built_in.0);
     }
     if parts.contains("growth") {
         let templates = growth::Templates::capture(&load);
         for workloads in [1_500, 15_000] {
             eprintln!("Measuring podfit at {} pods, on a synthetic API server", workloads * REPLICAS);
-            ours.extend(growth::measure(&load, &templates, workloads, minutes));
+            ours.0.extend(growth::measure(&load, &templates, workloads, minutes).0);
         }
     }
 
     println!("| | podfit | upstream | ratio |\n| --- | --- | --- | --- |");
-    for (name, value) in ours {
-        match theirs.iter().find(|(other, _)| *other == name) {
+    for (name, value) in ours.0 {
+        match theirs.0.iter().find(|(other, _)| *other == name) {
             Some((_, peer)) => println!("| {name} | {value:.2} | {peer:.2} | 1/{:.1} |", peer / value),
             None => println!("| {name} | {value:.2} | | |"),
         }

@@ -25,25 +25,26 @@ pub enum Contender {
 
 pub fn measure(load: &Load, contender: &Contender, minutes: u32) -> Figures {
     load.reset_autoscalers();
-    let mut figures = Figures::new();
+    let mut figures = Figures::default();
     let (start, port) = (Instant::now(), free_port());
     let processes = COMPONENTS.map(|component| Process::start(command(&load.cluster, contender, component, port)));
     wait_up_to(seconds(900), "recommendations", || load.is_recommended());
-    figures.push(("Seconds until every VPA has a recommendation".into(), start.elapsed().as_secs_f64()));
+    figures.record("Seconds until every VPA has a recommendation", start.elapsed().as_secs_f64());
 
     sleep(seconds(60));
     let window = watch(&load.cluster, &processes.each_ref(), minutes);
     itemise(&mut figures, "CPU-seconds a minute", &window.cpu);
     let writes = window.calls.iter().filter(|call| call.wrote()).count();
-    figures.push(("API writes a minute".into(), writes as f64 / f64::from(minutes)));
+    figures.record("API writes a minute", writes as f64 / f64::from(minutes));
 
     let cpu_before = cpu_seconds(&processes[2]);
     let latencies = review_pods(load, port);
-    figures
-        .push(("Webhook CPU a request, ms".into(), (cpu_seconds(&processes[2]) - cpu_before) * 1e3 / REVIEWS as f64));
-    figures.push(("Webhook p99, ms".into(), p99(latencies)));
+    figures.record("Webhook CPU a request, ms", (cpu_seconds(&processes[2]) - cpu_before) * 1e3 / REVIEWS as f64);
+    figures.record("Webhook p99, ms", p99(latencies));
     if matches!(contender, Contender::Podfit) {
-        figures.push(("OOM kill to resize, p99, seconds".into(), p99(kill_pods(load))));
+        let delays = kill_pods(load);
+        figures.record("OOM kill to resize, mean, seconds", delays.iter().sum::<f64>() / delays.len() as f64);
+        figures.record("OOM kill to resize, p99, seconds", p99(delays));
     }
 
     // Watchers list again once a restarted API server no longer has their resource version.
@@ -54,8 +55,10 @@ pub fn measure(load: &Load, contender: &Contender, minutes: u32) -> Figures {
 }
 
 fn itemise(figures: &mut Figures, name: &str, values: &[f64]) {
-    figures.push((name.into(), values.iter().sum()));
-    figures.extend(COMPONENTS.iter().zip(values).map(|(component, value)| (format!("{name}: {component}"), *value)));
+    figures.record(name, values.iter().sum());
+    for (component, value) in COMPONENTS.iter().zip(values) {
+        figures.record(&format!("{name}: {component}"), *value);
+    }
 }
 
 fn command(cluster: &Cluster, contender: &Contender, component: &str, port: u16) -> Command {
