@@ -3,6 +3,7 @@
 mod eviction;
 mod in_place;
 mod oom;
+mod retries;
 mod safety;
 
 use serde_json::{Value, json};
