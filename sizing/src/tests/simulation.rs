@@ -13,9 +13,11 @@ use rand::{RngExt, SeedableRng};
 use serde_json::json;
 
 use super::scene::*;
-use crate::plan::{Cause, Outcome, Step};
+use crate::plan::{Cause, Step};
 
 const WINDOW: &str = "08:00-20:00";
+const RATE: f64 = 0.125;
+const BURST: u32 = 2;
 const DAY: Duration = Duration::from_secs(24 * 3600);
 
 struct Run {
@@ -32,9 +34,12 @@ struct Run {
     windowed: bool,
     failing_calls: u32,
     disruptions: Vec<Timestamp>,
-    last_failed_wave: Option<Timestamp>,
-    /// Pods that were evicted with no replacement checked since.
-    unchecked: usize,
+    node_cpu: Amount,
+    /// What the evictions of this round's plan should come back with, and of the round before.
+    wave: Vec<Resources>,
+    last_wave: Vec<Resources>,
+    /// When a webhook that sizes nothing last made an eviction useless.
+    last_useless_wave: Option<Timestamp>,
 }
 
 #[test]
@@ -64,12 +69,13 @@ impl Run {
         let (cpu, memory) =
             [("200m/200m", "400Mi/400Mi"), ("200m", "300Mi/600Mi"), ("100m/1", "400Mi/400Mi")][seed as usize % 3];
         let mut scene = Scene::new(mode, dice.random_range(1..7), cpu, memory);
-        scene.add_node("node", "64", "64Gi");
-        scene.pdb = dice.random_ratio(1, 3).then_some(1);
-        scene.quota = dice.random_ratio(1, 3).then(|| amount("6Gi"));
+        let node_cpu = if seed % 5 < 2 { "6" } else { "64" };
+        scene.add_node("node", node_cpu, "64Gi");
+        scene.pdb = (seed % 5 > 2).then_some(1);
+        scene.quota = dice.random_ratio(1, 3).then(|| amount("3Gi"));
         scene.minor = if dice.random_ratio(1, 4) { 33 } else { 34 };
-        (scene.update.eviction_rate_limit, scene.update.eviction_rate_burst) = (0.1, 2);
-        if dice.random_ratio(1, 4) {
+        (scene.update.eviction_rate_limit, scene.update.eviction_rate_burst) = (RATE, BURST);
+        if seed % 8 < 3 {
             let policies =
                 ["cpu", "memory"].map(|name| json!({ "resourceName": name, "restartPolicy": "RestartContainer" }));
             scene.container_extras = json!({ "resizePolicy": policies });
@@ -90,8 +96,10 @@ impl Run {
             windowed,
             failing_calls: 0,
             disruptions: Vec::new(),
-            last_failed_wave: None,
-            unchecked: 0,
+            node_cpu: amount(node_cpu),
+            wave: Vec::new(),
+            last_wave: Vec::new(),
+            last_useless_wave: None,
         }
     }
 
@@ -113,6 +121,9 @@ impl Run {
             }
             _ => {}
         }
+        // As `maxUnavailable: 1` would, which is stricter than the tolerance.
+        scene.pdb = scene.pdb.map(|_| scene.replicas - 1);
+        self.wave.clear();
     }
 
     fn rounds(&mut self, count: usize) {
@@ -182,16 +193,13 @@ impl Run {
             self.disruptions.clear();
         }
         let mut plan = self.scene.plan();
-        match plan.outcome {
-            Some(Outcome::NotSized(_)) => (self.last_failed_wave, self.unchecked) = (Some(self.scene.now), 0),
-            Some(Outcome::Sized) => self.unchecked = 0,
-            None => {}
+        self.last_wave = std::mem::take(&mut self.wave);
+        let template = self.scene.template.requests;
+        let was_useless = !self.last_wave.is_empty() && self.last_wave.iter().all(|size| size.requests != template);
+        if was_useless && !self.scene.webhook_sizes && self.scene.pods.len() == self.scene.replicas {
+            self.last_useless_wave = Some(self.scene.now);
         }
-        let first_in_wave = self.unchecked == 0 || self.scene.pods.len() >= self.scene.replicas;
         for (pod, step) in plan.steps.clone() {
-            if matches!(step, Step::Evict { .. }) {
-                assert!(first_in_wave, "seed {}: an eviction before the last replacement has come", self.seed);
-            }
             if !matches!(step, Step::Evict { .. } | Step::Resize { .. } | Step::Mark(_)) {
                 continue;
             }
@@ -242,20 +250,31 @@ impl Run {
         );
         self.disruptions.retain(|at| elapsed(*at, now) < MINUTE);
         self.disruptions.push(now);
-        assert!(self.disruptions.len() <= 6 + 2 * 2, "the rate: {context}");
+        let burst = if cause.is_cure() { 2 * BURST } else { BURST };
+        for (index, since) in self.disruptions.iter().enumerate() {
+            let allowed = f64::from(burst) + elapsed(*since, now).as_secs_f64() * RATE;
+            assert!((self.disruptions.len() - index) as f64 <= allowed, "the rate: {context}");
+        }
     }
 
     /// Returns what a working webhook gives the replacement, once the pod has gone.
     fn check_usefulness(&mut self, pod: &Pod, cause: Cause, context: &str) -> Resources {
         let scene = &mut self.scene;
         assert!(scene.lease_is_fresh, "no Lease: {context}");
-        assert!(self.last_failed_wave.is_none_or(|at| elapsed(at, scene.now) >= MINUTE * 5), "no back-off: {context}");
-        self.unchecked += 1;
+        let backed_off = self.last_useless_wave.is_none_or(|at| elapsed(at, scene.now) >= MINUTE * 5);
+        assert!(backed_off, "no back-off: {context}");
+        // Replacements come a round after their wave, and are Ready a round later still.
+        let may_overtake = cause.is_cure() || pod.ready_since().is_none();
+        assert!(self.last_wave.is_empty() || may_overtake, "the last replacements are not Ready: {context}");
         let all = scene.pods.clone();
         scene.pods.retain(|other| *other.name != *pod.meta.name);
         let replacement = scene.admitted().spec;
         let needs = scene.memory_requested() + replacement.request(Memory);
+        let on_node = scene.pods.iter().map(|other| &other.running).chain(&self.wave).chain([&replacement]);
+        let fits = on_node.map(|size| size.request(Cpu)).sum::<Amount>() <= self.node_cpu;
+        assert!(fits || replacement.request(Cpu) <= pod.containers[0].current().request(Cpu), "no room: {context}");
         scene.pods = all;
+        self.wave.push(replacement);
         assert!(scene.quota.is_none_or(|hard| needs <= hard), "the replacement is refused: {context}");
         assert!(cause == Cause::FailedCure || replacement != *pod.containers[0].current(), "no change: {context}");
         replacement
