@@ -5,7 +5,7 @@ use std::time::Duration;
 use podfit_api::duration::{elapsed, readable};
 use podfit_api::slim::{Container, Pod};
 use podfit_api::vpa::ChangeRequirement;
-use podfit_api::{Amount, ByResource, Resource, Resources};
+use podfit_api::{Amount, Resource, Resources};
 
 use super::{Cause, Hold, Planner, Reason};
 use crate::size::{Size, recent_kill};
@@ -35,13 +35,47 @@ impl Due {
     }
 }
 
+/// The change to one resource of one container, beside its recommendation.
+struct Move<'a> {
+    container: &'a Container,
+    resource: Resource,
+    old: Resources,
+    new: Resources,
+    /// The new request, as far as it lies on the way to the target. So a cap alone never makes a shrink due.
+    reached: Amount,
+    lower: Amount,
+    target: Amount,
+    upper: Amount,
+}
+
+impl Move<'_> {
+    fn request(&self) -> Amount {
+        self.old.request(self.resource)
+    }
+
+    /// How the request is outside its bounds, if the move helps with that. One that a cap has cut short counts only if it is
+    /// still as large as `threshold`, since caps move a little all the time.
+    fn out_of_bounds(&self, threshold: f64) -> Option<String> {
+        let (resource, request, reached) = (self.resource, self.request(), self.reached);
+        let counts = reached == self.target || share(reached, request) >= threshold;
+        if self.old.requests[resource].is_none() {
+            Some(format!("{} has no {resource} request", self.container.name))
+        } else if request < self.lower && reached > request && counts {
+            Some(format!("its {resource} request is below the lower bound"))
+        } else if request > self.upper && reached < request && counts {
+            Some(format!("its {resource} request is above the upper bound"))
+        } else {
+            None
+        }
+    }
+}
+
 impl Planner<'_> {
     pub(super) fn due(&self, pod: &Pod, size: &Size, by: By) -> Option<Due> {
         self.due_from(pod, size, by, |container| *container.current())
     }
 
-    /// A change counts only as far as it goes toward the target, so a cap alone never shrinks a pod. And one that a cap has
-    /// cut short counts only if it is still large, since caps move a little all the time.
+    /// As [`Self::due`], were the containers to start from these resources.
     pub(super) fn due_from(
         &self,
         pod: &Pod,
@@ -49,43 +83,24 @@ impl Planner<'_> {
         by: By,
         from: impl Fn(&Container) -> Resources,
     ) -> Option<Due> {
-        let (mut sums, mut grows) = (ByResource::<(Amount, Amount)>::default(), false);
-        let (mut outside, mut cure) = (None, None);
-        for &(index, resource) in &size.sized {
-            let (container, new) = (&pod.containers[index], size.resources[index]);
-            let Some(target) = self.sizer.target_of(&container.name, resource) else { continue };
-            if resource == Resource::Cpu && container.before_boost.is_some() {
-                continue;
-            }
-            let (old, show) = (from(container), |amount| resource.readable(amount));
-            let (lower, target, upper) = self.bounds(container, resource, target, by);
-            let request = old.request(resource);
-            let reached = new.request(resource).clamp(request.min(target), request.max(target));
-            let counts = reached == target || share(reached, request) >= self.update.pod_update_threshold;
-            let name = &container.name;
-            let side = if old.requests[resource].is_none() {
-                Some(format!("{name} has no {resource} request"))
-            } else if request < lower && reached > request && counts {
-                Some(format!("its {resource} request is below the lower bound"))
-            } else if request > upper && reached < request && counts {
-                Some(format!("its {resource} request is above the upper bound"))
-            } else {
-                None
-            };
-            if let Some(kill) = recent_kill(container, self.facts.now).filter(|_| resource == Resource::Memory) {
-                let more = |figures: &Resources| figures.limit(resource).unwrap_or(figures.request(resource));
-                let pressing = request < lower || elapsed(kill.started, kill.at) < self.quick_oom();
-                if more(&new) > more(&old) && reached > request && pressing {
-                    cure = Some(format!("{name} was OOM-killed with {}", show(more(&kill.resources))));
-                }
-            }
-            outside = outside.or(side);
-            grows |= reached > request;
-            if by == By::Resize || self.sizer.baselines.get(name, resource).is_none() {
-                sums[resource] = (sums[resource].0 + request, sums[resource].1 + reached);
-            }
-        }
-        let distance = Resource::ALL.iter().map(|resource| share(sums[*resource].1, sums[*resource].0)).sum();
+        let moves = size.sized.iter().filter_map(|&(index, resource)| {
+            let container = &pod.containers[index];
+            self.move_of(container, resource, from(container), size.resources[index], by)
+        });
+        let moves: Vec<_> = moves.collect();
+        let grows = moves.iter().any(|change| change.reached > change.request());
+        let cure = moves.iter().find_map(|change| self.cures(change));
+        let outside = moves.iter().find_map(|change| change.out_of_bounds(self.update.pod_update_threshold));
+
+        // Drift from the adaptive model's target is worth no eviction.
+        let drifts = |change: &&Move<'_>| {
+            by == By::Resize || self.sizer.baselines.get(&change.container.name, change.resource).is_none()
+        };
+        let distance_in = |resource: Resource| {
+            let moves = moves.iter().filter(|change| change.resource == resource).filter(drifts);
+            share(moves.clone().map(|change| change.reached).sum(), moves.map(Move::request).sum())
+        };
+        let distance = Resource::ALL.into_iter().map(distance_in).sum();
         let lifetime = self.update.in_recommendation_bounds_eviction_lifetime_threshold;
         let old_enough = pod.started.is_some_and(|started| elapsed(started, self.facts.now) >= lifetime);
         let drift = old_enough && distance > 0.0 && distance >= self.update.pod_update_threshold;
@@ -98,6 +113,34 @@ impl Planner<'_> {
             _ => return None,
         };
         Some(Due { cause, why, grows, distance })
+    }
+
+    /// `None` if the resource has no target, or is CPU that is still boosted.
+    fn move_of<'c>(
+        &self,
+        container: &'c Container,
+        resource: Resource,
+        old: Resources,
+        new: Resources,
+        by: By,
+    ) -> Option<Move<'c>> {
+        let boosted = resource == Resource::Cpu && container.before_boost.is_some();
+        let target = self.sizer.target_of(&container.name, resource).filter(|_| !boosted)?;
+        let (lower, target, upper) = self.bounds(container, resource, target, by);
+        let request = old.request(resource);
+        let reached = new.request(resource).clamp(request.min(target), request.max(target));
+        Some(Move { container, resource, old, new, reached, lower, target, upper })
+    }
+
+    /// The OOM kill that a move answers: one that came quickly, or that has raised the lower bound above the request.
+    fn cures(&self, change: &Move<'_>) -> Option<String> {
+        const MEMORY: Resource = Resource::Memory;
+        let kill = recent_kill(change.container, self.facts.now).filter(|_| change.resource == MEMORY)?;
+        let room = |figures: &Resources| figures.limit(MEMORY).unwrap_or(figures.request(MEMORY));
+        let helps = room(&change.new) > room(&change.old) && change.reached > change.request();
+        let pressing = change.request() < change.lower || elapsed(kill.started, kill.at) < self.quick_oom();
+        let name = &change.container.name;
+        (helps && pressing).then(|| format!("{name} was OOM-killed with {}", MEMORY.readable(room(&kill.resources))))
     }
 
     /// A memory limit that was held above its proportion, and need be no longer. That is worth a resize, but no disruption.

@@ -59,6 +59,12 @@ struct Wave {
     sized: bool,
 }
 
+impl Wave {
+    fn came_before(&self, pod: &Pod) -> bool {
+        pod.meta.created > self.newest || (pod.meta.created == self.newest && !self.known.contains(&pod.meta.uid))
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct BackOff {
     failures: u32,
@@ -134,33 +140,39 @@ impl Planner<'_> {
         if wave.evicted.is_empty() {
             return;
         }
-        let is_new = |pod: &Pod| {
-            pod.meta.created > wave.newest || (pod.meta.created == wave.newest && !wave.known.contains(&pod.meta.uid))
-        };
-        let new: Vec<_> = pods.iter().filter(|pod| is_new(pod)).collect();
-
-        if let Some(cause) = new.iter().filter(|_| !wave.sized).find_map(|pod| self.not_sized(pod, &wave)) {
-            let failures = self.plan.ledger.back_off.as_ref().map_or(0, |back_off| back_off.failures).saturating_add(1);
-            let back_off = BackOff { failures, until: after(now, back_off(failures)), cause: cause.clone() };
-            self.plan.ledger = Ledger { back_off: Some(back_off), ..Ledger::default() };
-            self.plan.outcome = Some(Outcome::NotSized(cause));
+        let new: Vec<_> = pods.iter().filter(|pod| wave.came_before(pod)).collect();
+        if !wave.sized
+            && let Some(cause) = new.iter().find_map(|pod| self.not_sized(pod, &wave))
+        {
+            return self.fail_wave(cause);
+        }
+        if wave.evicted.iter().any(|(uid, _)| is_here(uid)) {
+            self.wake_at(after(wave.at, EVICTION_SHOWS_WITHIN));
+            self.plan.ledger.wave = Some(wave);
             return;
         }
+
         // A workload that has been scaled down meanwhile replaces nothing.
-        let wanted = self.sizer.space.workload(&self.sizer.target).and_then(|workload| workload.replicas);
-        let complete =
-            new.len() >= wave.evicted.len() || pods.len() as u32 >= wanted.unwrap_or(u32::MAX).min(wave.live);
-        let lingering = wave.evicted.iter().any(|(uid, _)| is_here(uid));
-        if lingering {
-            self.wake_at(after(wave.at, EVICTION_SHOWS_WITHIN));
-        } else if complete && !wave.sized && !new.is_empty() {
-            (wave.sized, self.plan.ledger.back_off, self.plan.outcome) = (true, None, Some(Outcome::Sized));
+        let replicas = self.sizer.space.workload(&self.sizer.target).and_then(|workload| workload.replicas);
+        let wanted = replicas.map_or(wave.live, |replicas| replicas.min(wave.live));
+        let replaced = new.len() >= wave.evicted.len() || pods.len() as u32 >= wanted;
+        if replaced && !wave.sized && !new.is_empty() {
+            wave.sized = true;
+            self.plan.ledger.back_off = None;
+            self.plan.outcome = Some(Outcome::Sized);
         }
-        if !complete || lingering || new.iter().any(|pod| pod.ready_since().is_none()) {
+        if !replaced || new.iter().any(|pod| pod.ready_since().is_none()) {
             self.plan.ledger.wave = Some(wave);
         } else if wave.sized {
             self.plan.ledger.worked_at = Some(now);
         }
+    }
+
+    fn fail_wave(&mut self, cause: String) {
+        let failures = self.plan.ledger.back_off.as_ref().map_or(0, |back_off| back_off.failures).saturating_add(1);
+        let back_off = BackOff { failures, until: after(self.facts.now, back_off(failures)), cause: cause.clone() };
+        self.plan.ledger = Ledger { back_off: Some(back_off), ..Ledger::default() };
+        self.plan.outcome = Some(Outcome::NotSized(cause));
     }
 
     /// What is wrong with a replacement that lacks the size that was foreseen, and missed the webhook or will itself be due.

@@ -8,11 +8,12 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use jiff::Timestamp;
+use podfit_api::Resources;
 use podfit_api::annotations::UPDATER_STATE;
-use podfit_api::slim::Pod;
+use podfit_api::slim::{Meta, Pod};
 use podfit_api::vpa::{Condition, Vpa, condition, merge_conditions};
 use podfit_cluster::{annotate_vpa, cause, patch_status};
-use podfit_sizing::plan::{Cause, Ledger, Plan, Sample, Step, refusal_mark};
+use podfit_sizing::plan::{Cause, Ledger, Marks, Plan, Sample, Step, refusal_mark};
 
 use super::{Context, SLOTS, Updater};
 use crate::calls::{self, Failure};
@@ -100,10 +101,12 @@ impl Updater<'_> {
             self.calls.push(store.boxed_local());
         }
         if !track.writing_status && differ(vpa.conditions(), &conditions) {
-            track.writing_status = self.calls.len() < SLOTS;
-            left_over |= !track.writing_status;
-            self.calls
-                .extend(track.writing_status.then(|| write_conditions(context, vpa.clone(), conditions).boxed_local()));
+            if self.calls.len() < SLOTS {
+                track.writing_status = true;
+                self.calls.push(write_conditions(context, vpa.clone(), conditions).boxed_local());
+            } else {
+                left_over = true;
+            }
         }
         if left_over && !std::mem::replace(&mut track.in_backlog, true) {
             self.backlog.push_back(key.clone());
@@ -154,48 +157,56 @@ impl Updater<'_> {
 
 async fn take_step(context: &Context, journal: Rc<Journal>, vpa: Arc<Vpa>, pod: Arc<Pod>, step: Step) -> Done {
     let client = if step.disrupts() || step.is_cure() { &context.runtime.urgent } else { &context.runtime.client };
-    let result = async {
-        match &step {
-            Step::Evict { .. } => {
-                let stored = journal.store(context, &vpa).await;
-                stored.map_err(|error| {
-                    Failure::Passing(format!("the VPA cannot be annotated first: {}", cause(&error)))
-                })?;
-                match context.leader.is_leading() {
-                    true => calls::evict(client, &pod).await,
-                    false => Err(Failure::Outdated),
-                }
-            }
-            Step::Resize { resources, before, after, cause, .. } => {
-                match calls::resize(client, &pod, resources, before).await {
-                    Ok(()) => {
-                        if let Err(failure) = calls::mark(&context.runtime.client, &pod, after).await {
-                            tracing::debug!(
-                                "pod {}/{} is resized but not marked so: {failure:?}",
-                                pod.meta.namespace,
-                                pod.meta.name
-                            );
-                        }
-                        Ok(())
-                    }
-                    Err(Failure::Refused(why)) => {
-                        let putting_back = *cause == Cause::Infeasible;
-                        let why = format!(
-                            "the API server refused {}: {why}",
-                            if putting_back { "to put it back" } else { "the resize" }
-                        );
-                        calls::mark(client, &pod, &vec![refusal_mark(&pod, resources, &why, Timestamp::now())]).await?;
-                        Err(Failure::Refused(why))
-                    }
-                    failed => failed,
-                }
-            }
-            Step::Mark(marks) => calls::mark(client, &pod, marks).await.map_err(Failure::before_the_change),
-            Step::Settled | Step::InProgress | Step::Hold(_) => Ok(()),
+    let result = match &step {
+        Step::Evict { .. } => evict(context, &journal, &vpa, &pod).await,
+        Step::Resize { resources, before, after, cause, .. } => {
+            let result = calls::resize(client, &pod, resources, before).await;
+            note_resize(context, &pod, resources, *cause, after, result).await
         }
-    }
-    .await;
+        Step::Mark(marks) => calls::mark(client, &pod, marks).await.map_err(Failure::before_the_change),
+        Step::Settled | Step::InProgress | Step::Hold(_) => Ok(()),
+    };
     Done::Step { vpa, pod, step: Box::new(step), result }
+}
+
+/// Evicts once the wave is on record, and only as leader.
+async fn evict(context: &Context, journal: &Journal, vpa: &Vpa, pod: &Pod) -> Result<(), Failure> {
+    if let Err(error) = journal.store(context, vpa).await {
+        return Err(Failure::Passing(format!("the VPA cannot be annotated first: {}", cause(&error))));
+    }
+    if !context.leader.is_leading() {
+        return Err(Failure::Outdated);
+    }
+    calls::evict(&context.runtime.urgent, pod).await
+}
+
+/// Leaves on the pod what came of a resize: the marks that follow it, or that it was refused.
+async fn note_resize(
+    context: &Context,
+    pod: &Pod,
+    resources: &[Resources],
+    cause: Cause,
+    after: &Marks,
+    result: Result<(), Failure>,
+) -> Result<(), Failure> {
+    match result {
+        Ok(()) => {
+            if let Err(failure) = calls::mark(&context.runtime.client, pod, after).await {
+                let Meta { namespace, name, .. } = &pod.meta;
+                tracing::debug!("pod {namespace}/{name} is resized but not marked so: {failure:?}");
+            }
+            Ok(())
+        }
+        Err(Failure::Refused(why)) => {
+            let what = if cause == Cause::Infeasible { "to put it back" } else { "the resize" };
+            let why = format!("the API server refused {what}: {why}");
+            let client = if cause.is_cure() { &context.runtime.urgent } else { &context.runtime.client };
+            let marks = vec![refusal_mark(pod, resources, &why, Timestamp::now())];
+            calls::mark(client, pod, &marks).await.map_err(Failure::before_the_change)?;
+            Err(Failure::Refused(why))
+        }
+        failed => failed,
+    }
 }
 
 fn differ(current: &[Condition], wanted: &[Condition]) -> bool {
