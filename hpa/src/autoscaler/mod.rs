@@ -32,6 +32,7 @@ pub struct Autoscaler<'a> {
     /// The status after the last sync.
     pub status: Status,
     history: Option<History>,
+    last_sync: Timestamp,
     /// Whether the cache may not show the last rescale yet.
     pub just_rescaled: bool,
     desired: Desired,
@@ -51,7 +52,7 @@ impl<'a> Autoscaler<'a> {
     /// An autoscaler that goes on from `status`, with no history.
     pub fn new(worker: &'a Worker, actor: &'a Actor, status: Status) -> Self {
         let desired = worker.instruments.desired(&actor.kind, &actor.namespace, &actor.name);
-        Self { worker, actor, status, history: None, just_rescaled: false, desired }
+        Self { worker, actor, status, history: None, last_sync: Timestamp::now(), just_rescaled: false, desired }
     }
 
     /// Syncs once, updates [`Self::status`] and raises the events.
@@ -59,6 +60,10 @@ impl<'a> Autoscaler<'a> {
         let now = Timestamp::now();
         let mut report = Report::new(self.status.clone(), now);
         self.run(&request, &mut report, now).await;
+        let span = now.duration_since(std::mem::replace(&mut self.last_sync, now));
+        if let Some(history) = self.history.as_mut().filter(|_| report.failed) {
+            history.stall(span, now);
+        }
         for (reason, message) in report.warnings {
             self.worker.warn(self.actor, reason, message);
         }
@@ -90,8 +95,13 @@ impl<'a> Autoscaler<'a> {
         let decided = match rules.overrule(current) {
             Some((replicas, cause)) => Some((replicas, report.overruled(cause))),
             None => self.measure(request, situation, &size, report).await.map(|strongest| {
-                let decision = history.decide(&situation, strongest.proposal.replicas);
+                let mut decision = history.decide(&situation, strongest.proposal.replicas);
                 report.decided(decision);
+                // A proposal multiplies the pods that are known, and a watch that is behind may know too few.
+                if decision.replicas < current && !worker.targets.cache.is_current() {
+                    report.set(ABLE, true, "ScaleDownStabilized", "replicas are held until the watches have caught up");
+                    decision.replicas = current;
+                }
                 let cause = match (strongest.proposal.replicas > current, decision.replicas > current) {
                     (true, _) => format!("{} is at {}", strongest.label, strongest.figure),
                     (false, true) => "an earlier peak is still within the stabilisation window".to_owned(),

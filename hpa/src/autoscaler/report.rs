@@ -24,6 +24,8 @@ pub struct Report {
     pub status: Status,
     /// The reason and message of each Warning event.
     pub warnings: Vec<(&'static str, String)>,
+    /// Whether the sync ended before it had a replica count.
+    pub failed: bool,
     now: Time,
 }
 
@@ -32,7 +34,7 @@ impl Report {
     pub fn new(previous: Status, now: Timestamp) -> Self {
         // Statuses are stored in whole seconds, and compared with what is stored.
         let now = Time(Timestamp::from_second(now.as_second()).unwrap_or(now));
-        Self { status: previous, warnings: Vec::new(), now }
+        Self { status: previous, warnings: Vec::new(), failed: false, now }
     }
 
     /// Sets a condition. Its time moves only with its status.
@@ -54,8 +56,9 @@ impl Report {
         }
     }
 
-    /// Sets a condition to False, and warns with the same words.
+    /// Ends the sync: sets a condition to False, and warns with the same words.
     pub fn fail(&mut self, kind: &str, reason: &'static str, message: String) {
+        self.failed = true;
         self.set(kind, false, reason, &message);
         self.warnings.push((reason, message));
     }

@@ -94,6 +94,14 @@ impl History {
         self.changes.push_back((now, to.saturating_sub(from)));
     }
 
+    /// Stops the windows for the `span` up to `now`, in which nothing could be proposed. They would otherwise be empty
+    /// after an outage, and the first reading of a source that has lost its data would be followed at once.
+    pub fn stall(&mut self, span: SignedDuration, now: Timestamp) {
+        for (at, _) in &mut self.proposals {
+            *at = at.checked_add(span).map_or(now, |later| later.min(now));
+        }
+    }
+
     /// Without `behavior`, the window's highest proposal stands, even where that adds replicas.
     fn recent_peak(&mut self, situation: &Situation, proposal: i32) -> i32 {
         let window = situation.settings.downscale_stabilization;

@@ -169,6 +169,15 @@ fn a_new_history_holds_replicas_for_one_window() {
 }
 
 #[test]
+fn time_without_metrics_does_not_use_up_the_window() {
+    for behavior in [None, Some(Behavior::default())] {
+        let mut history = History::new(30, None, at(-3600));
+        history.stall(SignedDuration::from_hours(1), NOW);
+        assert_eq!(follow(&rules(behavior), history, 30, &[0; 21])[19..], [30, 1]);
+    }
+}
+
+#[test]
 fn a_policy_counts_the_changes_within_its_period() {
     let steps = [Step::Pods(2), Step::Percent(50)];
     assert_eq!(path(both_ways(Select::Max, &steps, 30), 10, &[99; 4]), [15, 15, 23, 23]);

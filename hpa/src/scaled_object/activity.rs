@@ -58,15 +58,16 @@ pub enum Step {
 /// Times one object's cooldown.
 #[derive(Clone, Copy, Debug)]
 pub struct Cooldown {
-    created: Timestamp,
-    /// The last time at which the object may have been active, if it ever was.
+    /// When the object was created, until it is first seen to be active.
+    unused_since: Option<Timestamp>,
+    /// The last time at which it may have been active.
     last_busy: Option<Timestamp>,
 }
 
 impl Cooldown {
     /// Starts timing at `now`, for an object that has been active before or has not.
     pub fn new(created: Timestamp, was_active: bool, now: Timestamp) -> Self {
-        Self { created, last_busy: was_active.then_some(now) }
+        Self { unused_since: (!was_active).then_some(created), last_busy: was_active.then_some(now) }
     }
 
     /// Takes in a poll of a target that has `current` replicas.
@@ -74,7 +75,7 @@ impl Cooldown {
         let rest = resting.idle.unwrap_or(resting.min);
         let step = match activity {
             Activity::Active => {
-                self.last_busy = Some(now);
+                (self.unused_since, self.last_busy) = (None, Some(now));
                 if resting.is_asleep(current) { Step::Wake(resting.min.max(1)) } else { Step::Stay }
             }
             Activity::Unknown => {
@@ -96,13 +97,11 @@ impl Cooldown {
 
     /// Records that nothing is known of the time up to `now`.
     pub fn interrupt(&mut self, now: Timestamp) {
-        self.last_busy = self.last_busy.and(Some(now));
+        self.last_busy = Some(now);
     }
 
     fn is_over(&self, resting: &Resting, now: Timestamp) -> bool {
-        match self.last_busy {
-            Some(busy) => now.duration_since(busy) > resting.cooldown,
-            None => now.duration_since(self.created) > resting.initial_cooldown,
-        }
+        self.last_busy.is_none_or(|busy| now.duration_since(busy) > resting.cooldown)
+            && self.unused_since.is_none_or(|created| now.duration_since(created) > resting.initial_cooldown)
     }
 }

@@ -36,6 +36,7 @@ pub(super) async fn follow(worker: Arc<Worker>, objects: Arc<Objects<Entry>>, mu
             let was_syncing = task.autoscaler.is_some();
             if let Err(error) = task.poll(&entry).await {
                 task.autoscaler = None;
+                task.cooldown.interrupt(Timestamp::now());
                 keda::set_failed(&worker, &actor, &mut task.status, &error);
                 poll_due = poll_due.min(Instant::now() + worker.flags.period);
             }
@@ -73,8 +74,11 @@ impl<'a> Task<'a> {
     fn new(worker: &'a Worker, objects: &'a Objects<Entry>, actor: &'a Actor, object: &ScaledObject) -> Self {
         let (status, now) = (object.status.clone().unwrap_or_default(), Timestamp::now());
         let created = object.metadata.creation_timestamp.as_ref().map_or(now, |time| time.0);
-        let cooldown = Cooldown::new(created, status.last_active_time.is_some(), now);
+        let mut cooldown = Cooldown::new(created, status.last_active_time.is_some(), now);
         let inherited = object.status.is_some();
+        if inherited {
+            cooldown.interrupt(now);
+        }
         Self { worker, objects, actor, status, cooldown, keeper: Keeper::default(), autoscaler: None, inherited }
     }
 

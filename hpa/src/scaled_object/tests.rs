@@ -172,6 +172,14 @@ fn an_object_that_was_never_active_waits_only_for_the_initial_cooldown() {
 }
 
 #[test]
+fn a_failure_holds_an_object_that_was_never_active_for_both_cooldowns() {
+    let polls = [(0, Activity::Unknown), (1, Activity::Quiet), (301, Activity::Quiet), (601, Activity::Quiet)];
+    assert_eq!(steps(plan(json!({})).resting, false, 30, &polls[..3]), [Step::Stay, Step::Cool, Step::Rest(0)]);
+    let patient = plan(json!({"initialCooldownPeriod": 600})).resting;
+    assert_eq!(steps(patient, false, 30, &polls)[2..], [Step::Cool, Step::Rest(0)]);
+}
+
+#[test]
 fn the_minimum_holds_unless_there_is_an_idle_count() {
     let floor = plan(json!({"minReplicaCount": 3})).resting;
     assert_eq!(
