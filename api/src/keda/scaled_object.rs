@@ -70,16 +70,15 @@ pub struct Fallback {
     pub failure_threshold: i32,
     /// The replicas to ask for.
     pub replicas: i32,
-    /// How that count relates to the current one. Default `static`.
+    /// How that count relates to the current one. Default `currentReplicasIfHigher`.
     pub behavior: Option<FallbackBehavior>,
 }
 
 /// How the fallback count relates to the current one.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum FallbackBehavior {
     /// The fallback count.
-    #[default]
     Static,
     /// The current count.
     CurrentReplicas,

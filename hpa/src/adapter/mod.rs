@@ -131,14 +131,19 @@ impl Adapter {
         let instance =
             entry.instance.as_ref().map_err(|cause| anyhow::anyhow!("the ScaledObject is invalid: {cause}"))?;
         // Only a fallback depends on the target.
-        let (mut current, mut ready) = (0, 0);
+        let (mut current, mut serving) = (0, 0);
         if instance.plan.fallback.is_some() {
             let (targets, target) = (&self.worker.targets, &instance.plan.autoscaler.scale_target_ref);
             let size = targets.size(namespace, target).await?;
             current = size.replicas;
-            ready = size.selector.map_or(0, |selector| autoscaler::ready(&targets.pods(namespace, target, &selector)));
+            let pods = size.selector.map(|selector| targets.pods(namespace, target, &selector)).unwrap_or_default();
+            // The fallback is divided by the count that the controller will multiply it by.
+            serving = match self.worker.flags.hpa_controller {
+                true => autoscaler::serving(&pods, &self.worker.settings),
+                false => autoscaler::ready(&pods),
+            };
         }
-        instance.clone().answer(metric, current, ready).await
+        instance.clone().answer(metric, current, serving).await
     }
 }
 

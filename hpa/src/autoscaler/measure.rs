@@ -23,8 +23,8 @@ use crate::{quantity, target};
 
 /// Where `External` metrics come from.
 pub trait Externals: Sync {
-    /// The value in thousandths, for a target that has `current` replicas and `ready` ready pods.
-    fn value(&self, metric: &MetricIdentifier, current: i32, ready: usize) -> impl Future<Output = Result<i64>> + Send;
+    /// The value in thousandths, for a target that has `current` replicas and `serving` pods that bear load.
+    fn value(&self, metric: &MetricIdentifier, current: i32, serving: usize) -> impl Future<Output = Result<i64>> + Send;
 }
 
 /// What the metrics of one sync have in common.
@@ -166,7 +166,8 @@ impl<E: Externals> Survey<'_, E> {
     }
 
     async fn external(&self, ExternalMetricSource { metric, target }: &ExternalMetricSource) -> Result<Measurement> {
-        let value = self.externals.value(metric, self.situation.current, pods::ready(&self.pods)).await?;
+        let serving = pods::serving(&self.pods, self.situation.settings);
+        let value = self.externals.value(metric, self.situation.current, serving).await?;
         let (proposal, current) = self.total(value, target, target.average_value.is_some())?;
         let external = Some(ExternalMetricStatus { metric: metric.clone(), current });
         Ok(Measurement::new(

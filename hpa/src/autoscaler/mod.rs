@@ -15,7 +15,7 @@ use k8s_openapi::api::autoscaling::v2::{HorizontalPodAutoscalerSpec as Spec, Hor
 
 pub use measure::Externals;
 use measure::{Measurement, Survey, failure_reason};
-pub use pods::ready;
+pub use pods::{ready, serving};
 pub use readers::Readers;
 pub use report::{ABLE, ACTIVE, Report, condition};
 pub use rules::rules;

@@ -90,7 +90,12 @@ impl Gauge<'_> {
     }
 }
 
-/// How many of `pods` are running and ready.
+/// How many of `pods` the engine multiplies by the ratio of a `Value` metric.
+pub fn serving(pods: &[Arc<slim::Pod>], settings: &engine::Settings) -> usize {
+    pods.iter().filter(|pod| view(pod, None).is_serving(settings.initial_readiness_delay)).count()
+}
+
+/// How many of `pods` are running and ready, which is what kube-controller-manager multiplies.
 pub fn ready(pods: &[Arc<slim::Pod>]) -> usize {
     pods.iter().filter(|pod| view(pod, None).is_ready()).count()
 }

@@ -70,6 +70,11 @@ impl Pod {
         self.phase == Phase::Running && self.readiness.is_some_and(|readiness| readiness.ready == Some(true))
     }
 
+    /// Whether it bears load: it is ready, or has lapsed as overload makes pods do. `delay` is the readiness delay.
+    pub fn is_serving(&self, delay: SignedDuration) -> bool {
+        self.is_ready() || (self.phase == Phase::Running && !self.deleting && self.has_lapsed(delay))
+    }
+
     /// Whether it is unready but has been ready before: it turned unready later than `delay` after its start.
     pub(super) fn has_lapsed(&self, delay: SignedDuration) -> bool {
         let (Some(started), Some(readiness)) = (self.started, self.readiness) else { return false };

@@ -1,6 +1,6 @@
 //! Proposals from metrics that have one value for the whole workload: `Object` and `External`.
 
-use super::{Phase, Pod, Proposal, Situation, Unusable, round_up};
+use super::{Pod, Proposal, Situation, Unusable, round_up};
 
 /// What the value should be, in thousandths of its unit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,8 +49,7 @@ fn scale_serving_pods(situation: &Situation, pods: &[Pod], ratio: f64) -> Result
         return Err(Unusable::NoPods);
     }
     let delay = situation.settings.initial_readiness_delay;
-    let overloaded = |pod: &Pod| pod.phase == Phase::Running && !pod.deleting && pod.has_lapsed(delay);
-    let serving = pods.iter().filter(|pod| pod.is_ready() || overloaded(pod)).count();
+    let serving = pods.iter().filter(|pod| pod.is_serving(delay)).count();
     let replicas = round_up(ratio * serving as f64);
     Ok(if ratio > 1.0 { replicas.max(current) } else { replicas })
 }

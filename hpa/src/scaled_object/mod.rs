@@ -97,16 +97,16 @@ impl Instance {
     ///
     /// kube-controller-manager syncs five HPAs at a time, so a few sources that hang would make all its others late.
     /// Once a source has failed, the caller therefore gets that failure again unless the source answers at once.
-    pub async fn answer(self: Arc<Self>, metric: &str, current: i32, ready: usize) -> Result<i64> {
+    pub async fn answer(self: Arc<Self>, metric: &str, current: i32, serving: usize) -> Result<i64> {
         let signal = self.signal(metric)?;
         let Some(failing) = self.feed.failing(signal.inputs.clone()) else {
-            return self.read(signal, current, ready).await;
+            return self.read(signal, current, serving).await;
         };
         let (instance, name) = (self.clone(), signal.name.clone());
-        let retry = tokio::spawn(async move { instance.read(instance.signal(&name)?, current, ready).await });
+        let retry = tokio::spawn(async move { instance.read(instance.signal(&name)?, current, serving).await });
         match tokio::time::timeout(PATIENCE_AFTER_FAILURE, retry).await {
             Ok(value) => value?,
-            Err(_) => signal.value(signal.level(&failing, self.plan.fallback.as_ref(), current), ready),
+            Err(_) => signal.value(signal.level(&failing, self.plan.fallback.as_ref(), current), serving),
         }
     }
 
@@ -116,16 +116,16 @@ impl Instance {
         signal.context("the ScaledObject has no such metric")
     }
 
-    async fn read(&self, signal: &Signal, current: i32, ready: usize) -> Result<i64> {
+    async fn read(&self, signal: &Signal, current: i32, serving: usize) -> Result<i64> {
         let Plan { triggers, fallback, interval, .. } = &self.plan;
         let outcomes = self.feed.read(&triggers.external, signal.inputs.clone(), Freshness::Query(*interval * 2)).await;
-        signal.value(signal.level(&outcomes, fallback.as_ref(), current), ready)
+        signal.value(signal.level(&outcomes, fallback.as_ref(), current), serving)
     }
 }
 
 impl Externals for Instance {
-    async fn value(&self, metric: &MetricIdentifier, current: i32, ready: usize) -> Result<i64> {
-        self.read(self.signal(&metric.name)?, current, ready).await
+    async fn value(&self, metric: &MetricIdentifier, current: i32, serving: usize) -> Result<i64> {
+        self.read(self.signal(&metric.name)?, current, serving).await
     }
 }
 

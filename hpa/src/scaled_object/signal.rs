@@ -119,6 +119,7 @@ impl Signal {
             None => Ok(values.first().copied().flatten()),
         };
         match (result, fallback) {
+            (Ok(Some(f64::INFINITY)), _) => Level::Failed("the formula gave infinity; guard its divisions".into()),
             (Ok(Some(value)), _) => Level::Measured(Reading::of(value)),
             (Ok(None), Some(fallback)) => Level::Fallback(fallback.replicas),
             (Ok(None), None) => Level::Failed("the formula gave nil, and there is no fallback".into()),
@@ -126,13 +127,13 @@ impl Signal {
         }
     }
 
-    /// The value, in thousandths, that makes the replica engine act on `level` when `ready` pods serve.
-    pub fn value(&self, level: Level, ready: usize) -> Result<i64> {
+    /// The value, in thousandths, that makes the replica engine act on `level` when `serving` pods bear load.
+    pub fn value(&self, level: Level, serving: usize) -> Result<i64> {
         match (level, self.metric_type) {
             (Level::Measured(reading), _) => Ok(quantity::thousandths(reading.value)),
             (Level::Fallback(replicas), MetricType::AverageValue) => Ok(self.target.saturating_mul(replicas.into())),
             (Level::Fallback(replicas), MetricType::Value) => {
-                let share = self.target.saturating_mul(replicas.into()).checked_div(ready as i64);
+                let share = self.target.saturating_mul(replicas.into()).checked_div(serving as i64);
                 share.context("the fallback of a Value metric needs a ready pod")
             }
             (Level::Failed(cause), _) => Err(anyhow!(cause)),
@@ -140,8 +141,9 @@ impl Signal {
     }
 }
 
+/// A failure removes replicas only where the object names a behaviour that says so.
 fn fallback_replicas(fallback: &Fallback, current: i32) -> i32 {
-    match fallback.behavior.unwrap_or_default() {
+    match fallback.behavior.unwrap_or(FallbackBehavior::CurrentReplicasIfHigher) {
         FallbackBehavior::Static | FallbackBehavior::ScalingModifiers => fallback.replicas,
         FallbackBehavior::CurrentReplicas => current,
         FallbackBehavior::CurrentReplicasIfHigher => fallback.replicas.max(current),

@@ -124,6 +124,20 @@ fn a_fallback_begins_after_the_threshold_and_follows_its_behavior() {
 }
 
 #[test]
+fn a_fallback_that_names_no_behavior_removes_no_replica() {
+    let plan = plan(json!({"fallback": {"failureThreshold": 3, "replicas": 6}}));
+    assert_eq!([0, 40].map(|current| level(&plan, &[failed(4)], current)), [Level::Fallback(6), Level::Fallback(40)]);
+}
+
+#[test]
+fn work_divided_by_zero_is_a_failure_and_no_work_is_quiet() {
+    let modifiers = json!({"formula": "a / b", "target": "1"});
+    let plan = plan(json!({"triggers": [query("a"), query("b")], "advanced": {"scalingModifiers": modifiers}}));
+    let activity = |work| Activity::of(&plan.signals[0], &level(&plan, &[read(work), read(0.0)], 9));
+    assert_eq!([500.0, 0.0].map(activity), [Activity::Unknown, Activity::Quiet]);
+}
+
+#[test]
 fn the_fallback_of_a_value_metric_is_shared_among_the_ready_pods() {
     let mut trigger = query("a");
     trigger["metricType"] = "Value".into();

@@ -3,6 +3,8 @@
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
+use super::metadata::number;
+
 const LONGEST_PATH: usize = 256;
 
 /// Where in a reply the number is.
@@ -53,8 +55,8 @@ impl Location {
                 let lines = reply.lines().map(str::trim).filter(|line| line.starts_with(&wanted.name));
                 let found = lines.filter_map(Series::parse).find(|(series, _)| wanted.selects(series));
                 let (_, rest) = found.with_context(|| format!("the reply has no matching series {}", wanted.name))?;
-                let value = rest.split_whitespace().next().and_then(|value| value.parse().ok());
-                value.with_context(|| format!("the series {} has no number", wanted.name))
+                let value = rest.split_whitespace().next().and_then(|value| number(value).ok());
+                value.with_context(|| format!("the series {} has no finite number", wanted.name))
             }
         }
     }
@@ -138,6 +140,9 @@ mod tests {
         let deep = "[".repeat(100_000);
         for reply in [r#"{"n": 12"#, "{}", r#"{"n": null}"#, r#"{"n": "many"}"#, r#"{"n": true}"#, "", &deep] {
             assert!(find("json", "n", reply).is_err());
+        }
+        for reply in ["n NaN", "n +Inf", "n"] {
+            assert!(find("prometheus", "n", reply).is_err(), "{reply}");
         }
         assert!(find("json", "queues[0]", "{}").unwrap_err().contains("a.0.b"));
         assert!(find("xml", "n", "").unwrap_err().contains("json, yaml, prometheus"));
