@@ -61,6 +61,17 @@ impl<T> Handle<T> {
         self.0.borrow().clone()
     }
 
+    /// Whether the user has changed or deleted the object since the last sleep.
+    pub fn is_outdated(&self) -> bool {
+        self.0.has_changed().unwrap_or(true)
+    }
+
+    /// Runs `work`, but drops it as soon as the object is outdated.
+    pub async fn unless_outdated<R>(&self, work: impl Future<Output = R>) -> Option<R> {
+        let mut edits = self.0.clone();
+        tokio::select! { biased; _ = edits.changed() => None, result = work => Some(result) }
+    }
+
     /// Sleeps until `deadline` or an edit. `None` means that the object is gone.
     pub async fn sleep_until(&mut self, deadline: Instant) -> Option<Wake> {
         match tokio::time::timeout_at(deadline, self.0.changed()).await {

@@ -68,7 +68,7 @@ async fn follow(worker: Arc<Worker>, mut handle: Handle<ScaledJob>) {
         keda::describe(&mut task.status, &object.spec.triggers);
         // Deleting a ScaledJob needs no work of ours, but KEDA leaves its finalizer on every one.
         let outcome = match (keda::set_finalizer(&worker, &*object, false).await, &plan) {
-            (Ok(()), Ok(plan)) => task.poll(&object, plan).await,
+            (Ok(()), Ok(plan)) => task.poll(&object, plan, &handle).await,
             (released, plan) => released.and(plan.as_ref().map(drop).map_err(|error| anyhow::anyhow!("{error:#}"))),
         };
         if let Err(error) = outcome {
@@ -129,7 +129,7 @@ struct Task<'a> {
 }
 
 impl Task<'_> {
-    async fn poll(&mut self, object: &ScaledJob, plan: &Plan) -> Result<()> {
+    async fn poll(&mut self, object: &ScaledJob, plan: &Plan, handle: &Handle<ScaledJob>) -> Result<()> {
         let paused = keda::switch(&object.metadata, "paused");
         keda::set_paused(&mut self.status, self.actor, paused);
         if paused || object.metadata.deletion_timestamp.is_some() {
@@ -145,25 +145,30 @@ impl Task<'_> {
         };
         let work = self.read_work(plan).await?;
 
-        let client = &self.worker.runtime.client;
-        for job in plan.retention.surplus(object.metadata.generation, &jobs).iter().filter(|_| self.worker.may_write())
+        // Reads and writes can take minutes, and the user may pause or delete the object meanwhile.
+        let (worker, client) = (self.worker, &self.worker.runtime.client);
+        let may_act = || worker.may_write() && !handle.is_outdated();
+        for job in plan.retention.surplus(object.metadata.generation, &jobs).iter().filter(|_| may_act())
         {
             let request =
                 collection.delete(job.metadata.name.as_deref().unwrap_or_default(), &plan.retention.deletion)?;
             keda::settled(client.request::<IgnoredAny>(request).await)?;
         }
         let count = plan.sizing.jobs_to_start(&work, jobs::unfinished(&object.spec, &jobs, &pods));
-        if count == 0 {
-            return Ok(());
+        if count > 0 && worker.flags.dry_run {
+            tracing::info!("dry run: {} would start {count} Jobs", self.actor);
         }
         let params = PostParams { field_manager: Some(MANAGER.into()), ..PostParams::default() };
-        for _ in (0..count).take_while(|_| self.worker.may_write()) {
+        let mut started = 0;
+        while started < count && may_act() {
             client.request::<IgnoredAny>(collection.create(&params, plan.manifest.clone())?).await.map_err(explain)?;
-            self.worker.instruments.jobs.get_or_create(&Vec::new()).inc();
+            worker.instruments.jobs.get_or_create(&Vec::new()).inc();
+            started += 1;
         }
-        let (prefix, verb) = if self.worker.flags.dry_run { ("dry run: ", "would start") } else { ("", "started") };
-        tracing::info!("{prefix}{} {verb} {count} Jobs", self.actor);
-        self.worker.inform(self.actor, "KEDAJobsCreated", format!("Created {count} jobs"));
+        if started > 0 {
+            tracing::info!("{} started {started} Jobs", self.actor);
+            worker.inform(self.actor, "KEDAJobsCreated", format!("Created {started} jobs"));
+        }
         Ok(())
     }
 

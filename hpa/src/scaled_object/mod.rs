@@ -99,12 +99,12 @@ impl Instance {
     /// Once a source has failed, the caller therefore gets that failure again unless the source answers at once.
     pub async fn answer(self: Arc<Self>, metric: &str, current: i32, serving: usize) -> Result<i64> {
         let signal = self.signal(metric)?;
-        let Some(failing) = self.feed.failing(signal.inputs.clone()) else {
-            return self.read(signal, current, serving).await;
-        };
+        let failing = self.feed.failing(signal.inputs.clone());
         let (instance, name) = (self.clone(), signal.name.clone());
-        let retry = tokio::spawn(async move { instance.read(instance.signal(&name)?, current, serving).await });
-        match tokio::time::timeout(PATIENCE_AFTER_FAILURE, retry).await {
+        // A task of its own, so that a failure is counted even if the caller gives up first.
+        let read = tokio::spawn(async move { instance.read(instance.signal(&name)?, current, serving).await });
+        let Some(failing) = failing else { return read.await? };
+        match tokio::time::timeout(PATIENCE_AFTER_FAILURE, read).await {
             Ok(value) => value?,
             Err(_) => signal.value(signal.level(&failing, self.plan.fallback.as_ref(), current), serving),
         }

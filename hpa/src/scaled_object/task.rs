@@ -8,6 +8,7 @@ use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscalerStatus;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use podfit_api::keda::{Health, ScaledObject, Status, TriggerActivity};
 use podfit_cluster::scale;
+use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use super::activity::{Activity, Cooldown, Step};
@@ -30,6 +31,7 @@ pub(super) async fn follow(worker: Arc<Worker>, objects: Arc<Objects<Entry>>, mu
     let mut stagger = rand::random_range(0.5..1.0);
     loop {
         let entry = handle.get();
+        let turn = async {
         if Instant::now() >= poll_due {
             let interval = entry.instance.as_ref().map_or(worker.flags.period, |instance| instance.plan.interval);
             poll_due = Instant::now() + interval.mul_f64(std::mem::replace(&mut stagger, 1.0));
@@ -48,7 +50,12 @@ pub(super) async fn follow(worker: Arc<Worker>, objects: Arc<Objects<Entry>>, mu
             let due = std::mem::replace(&mut sync_due, worker.next_sync(&actor.namespace, Instant::now()));
             task.sync(&entry, due).await;
         }
-        task.publish(&handle.get()).await;
+};
+        // A read can take a minute. What it decides must not land after a pause or a deletion.
+        match handle.unless_outdated(turn).await {
+            Some(()) => task.publish(&handle.get()),
+            None => task.autoscaler = None,
+        }
         match handle.sleep_until(poll_due.min(sync_due)).await {
             Some(Wake::Due) => {}
             Some(Wake::Edited) => poll_due = Instant::now(),
@@ -68,6 +75,8 @@ struct Task<'a> {
     autoscaler: Option<Autoscaler<'a>>,
     /// Whether an earlier worker may have just rescaled the target. Without an HPA, nothing records when.
     inherited: bool,
+    /// The write of the status that is under way.
+    writes: JoinSet<()>,
 }
 
 impl<'a> Task<'a> {
@@ -79,12 +88,15 @@ impl<'a> Task<'a> {
         if inherited {
             cooldown.interrupt(now);
         }
-        Self { worker, objects, actor, status, cooldown, keeper: Keeper::default(), autoscaler: None, inherited }
+        Self { worker, objects, actor, status, cooldown, keeper: Keeper::default(), autoscaler: None, inherited, writes: JoinSet::new() }
     }
 
-    async fn publish(&self, entry: &Entry) {
-        if entry.object.status.as_ref() != Some(&self.status) && self.worker.may_write() {
-            write_status::<ScaledObject>(self.worker.runtime.client.clone(), entry.meta(), &self.status).await;
+    /// Writes in the background: when a source fails, all its objects queue a status, which must make nobody late.
+    fn publish(&mut self, entry: &Entry) {
+        self.writes.try_join_next();
+        if self.writes.is_empty() && entry.object.status.as_ref() != Some(&self.status) && self.worker.may_write() {
+            let (client, meta, status) = (self.worker.runtime.client.clone(), entry.meta().clone(), self.status.clone());
+            self.writes.spawn(async move { write_status::<ScaledObject>(client, &meta, &status).await });
         }
     }
 
@@ -100,21 +112,26 @@ impl<'a> Task<'a> {
         keda::set_finalizer(worker, object, restores).await?;
         keda::describe(&mut self.status, &object.spec.triggers);
         generated::check_seniority(self.objects, entry)?;
-        self.record_target(entry).await?;
+        // While another's HPA scales the target, neither a pause nor a deletion may set its replicas.
+        let way = entry.instance.as_ref().map_or(Ok(()), |it| generated::check_hpas(worker, entry, &it.plan));
+        if way.is_ok() {
+            self.record_target(entry, restores).await?;
+        }
 
         let pause = Pause::of(object)?;
         keda::set_paused(&mut self.status, self.actor, pause.is_some());
         self.status.paused_replica_count = pause.and_then(|pause| pause.replicas);
         if let Some(pause) = pause {
-            self.hold(entry, pause.replicas, "autoscaling.keda.sh/paused-replicas is set").await?;
+            let replicas = pause.replicas.filter(|_| way.is_ok());
+            self.hold(entry, replicas, "autoscaling.keda.sh/paused-replicas is set").await?;
         }
+        way?;
         let instance = entry.instance.as_ref().map_err(|cause| anyhow!("{cause}"))?;
         if pause.is_some() {
             keda::set_ready(worker, self.actor, &mut self.status, &[], &[], true);
             return Ok(());
         }
 
-        generated::check_hpas(worker, entry, &instance.plan)?;
         let hpa_name = worker.generates_hpas().then(|| instance.plan.hpa_name.clone());
         generated::remove(worker, entry, self.status.hpa_name.as_deref(), hpa_name.as_deref()).await?;
         if hpa_name.is_some() {
@@ -124,15 +141,19 @@ impl<'a> Task<'a> {
         self.follow_triggers(instance).await
     }
 
-    /// Stores the target's first count before anything changes it.
-    async fn record_target(&mut self, entry: &Entry) -> Result<()> {
+    /// Notes the target's first count. If the object `restores` it, it is stored before anything changes it.
+    async fn record_target(&mut self, entry: &Entry, restores: bool) -> Result<()> {
         let target = plan::target(&entry.object);
         self.status.scale_target_kind =
             Some(format!("{}.{}", target.api_version.as_deref().unwrap_or_default(), target.kind));
         if self.status.original_replica_count.is_none() {
             let size = self.worker.targets.live_size(&self.actor.namespace, &target).await?;
             self.status.original_replica_count = Some(size.replicas);
-            self.publish(entry).await;
+            if restores {
+                self.writes.join_next().await;
+                self.publish(entry);
+                self.writes.join_next().await;
+            }
         }
         Ok(())
     }

@@ -20,7 +20,7 @@ use serde_json::Value;
 use super::External;
 use super::access::{Access, Parameters, refuse_link_local};
 use crate::request::{checked, explain};
-use crate::turnstile::Turnstile;
+use crate::turnstile::Turnstiles;
 
 /// Gives triggers their access.
 pub struct Keyring {
@@ -29,8 +29,8 @@ pub struct Keyring {
     guard: Guard,
     /// The connections of all triggers that have no TLS settings of their own.
     shared: Client,
-    /// For every trigger's reads.
-    pub(super) turnstile: Turnstile,
+    /// For triggers' reads.
+    pub(super) turnstiles: Turnstiles,
 }
 
 /// The object whose triggers need credentials.
@@ -56,7 +56,7 @@ impl Keyring {
     pub fn new(client: kube::Client, own_namespace: String, allow_link_local: bool) -> Result<Self> {
         let guard: Guard = if allow_link_local { |_| Ok(()) } else { refuse_link_local };
         let shared = Client::guarded(&Tls::default(), guard)?;
-        Ok(Self { client, own_namespace, guard, shared, turnstile: Turnstile::default() })
+        Ok(Self { client, own_namespace, guard, shared, turnstiles: Turnstiles::default() })
     }
 
     pub(super) async fn access(&self, trigger: &External, scope: &Scope) -> Result<Access> {

@@ -27,6 +27,7 @@ pub(super) fn define(metadata: Metadata) -> Result<Definition> {
         suffix: format!("cron-{zone}-{}-{}", spell(start), spell(end)),
         target: Some(1.0),
         activation: 0.0,
+        server: String::new(),
         source: Box::new(window),
     })
 }

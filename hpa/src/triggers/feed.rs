@@ -11,9 +11,13 @@ use podfit_api::keda::Status;
 
 use super::{Access, External, Keyring, Reading, Scope};
 use crate::lock;
+use crate::turnstile::Turnstile;
 
 /// How long credentials that work are used before they are looked up again, so that revoking one has an effect.
 const ACCESS_LIFETIME: Duration = Duration::from_mins(10);
+
+/// How long a failure says something about the next read. A standby may not have read for days.
+const FAILURE_LIFETIME: Duration = Duration::from_mins(2);
 
 /// How one read went.
 #[derive(Clone, Debug, PartialEq)]
@@ -45,8 +49,9 @@ pub struct Feed {
 struct State {
     /// Dropped by a failure, so that the next read picks up rotated credentials.
     access: Option<(Instant, Arc<Access>)>,
+    turnstile: Arc<Turnstile>,
     failures: i32,
-    latest: Option<Outcome>,
+    latest: Option<(Instant, Outcome)>,
     polled: Option<(Instant, Outcome)>,
 }
 
@@ -55,9 +60,11 @@ impl Feed {
     pub fn new(keyring: Arc<Keyring>, scope: Scope, triggers: &[External], status: Option<&Status>) -> Self {
         let state = |trigger: &External| {
             let health = status.and_then(|status| status.health.get(&trigger.metric));
-            Mutex::new(State { failures: health.map_or(0, |health| health.number_of_failures), ..State::default() })
+            let turnstile = keyring.turnstiles.to(&trigger.definition.server);
+Mutex::new(State { turnstile, failures: health.map_or(0, |health| health.number_of_failures), ..State::default() })
         };
-        Self { keyring, scope, states: triggers.iter().map(state).collect() }
+        let states = triggers.iter().map(state).collect();
+        Self { keyring, scope, states }
     }
 
     /// Reads `triggers[positions]`, all at once. `triggers` are those that the feed was made for.
@@ -65,9 +72,10 @@ impl Feed {
         join_all(positions.map(|position| self.outcome(&triggers[position], &self.states[position], freshness))).await
     }
 
-    /// The latest outcomes at `positions`, if all have been read and one of them failed.
+    /// The latest outcomes at `positions`, if all have been read lately and one of them failed.
     pub fn failing(&self, positions: Range<usize>) -> Option<Vec<Outcome>> {
-        let latest: Option<Vec<_>> = self.states[positions].iter().map(|state| lock(state).latest.clone()).collect();
+        let recent = |state: &Mutex<State>| lock(state).latest.clone().filter(|(at, _)| at.elapsed() < FAILURE_LIFETIME);
+        let latest: Option<Vec<_>> = self.states[positions].iter().map(|state| Some(recent(state)?.1)).collect();
         latest.filter(|outcomes| outcomes.iter().any(|outcome| outcome.reading.is_err()))
     }
 
@@ -77,7 +85,8 @@ impl Feed {
         {
             return polled.clone();
         }
-        let reading = self.keyring.turnstile.pass(self.ask(trigger, state)).await;
+        let turnstile = lock(state).turnstile.clone();
+        let reading = turnstile.pass(self.ask(trigger, state)).await;
         let reading = reading.map_err(|error| format!("{}: {error:#}", trigger.label));
         let labelled = |warning| format!("{}: {warning}", trigger.label);
         let reading = reading.map(|reading| Reading { warning: reading.warning.map(labelled), ..reading });
@@ -88,7 +97,8 @@ impl Feed {
         if trigger.cached && freshness == Freshness::Poll {
             state.polled = Some((Instant::now(), outcome.clone()));
         }
-        state.latest.insert(outcome).clone()
+        state.latest = Some((Instant::now(), outcome.clone()));
+        outcome
     }
 
     async fn ask(&self, trigger: &External, state: &Mutex<State>) -> Result<Reading> {

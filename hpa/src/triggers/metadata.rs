@@ -65,6 +65,12 @@ impl<'a> Metadata<'a> {
     }
 }
 
+/// The host and port in `url`.
+pub fn server(url: &str) -> String {
+    let url = url.parse::<http::Uri>().unwrap_or_default();
+    format!("{}:{}", url.host().unwrap_or_default(), url.port_u16().unwrap_or_default())
+}
+
 /// Reads a finite decimal number.
 pub fn number(text: &str) -> Result<f64> {
     let number = text.trim().parse::<f64>().ok().filter(|number| number.is_finite());

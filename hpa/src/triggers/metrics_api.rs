@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use podfit_cluster::http::Limits;
 
 use super::document::Location;
+use super::metadata::server;
 use super::{Access, Definition, Metadata, Reading, Source};
 
 struct Endpoint {
@@ -28,6 +29,7 @@ pub(super) fn define(metadata: Metadata) -> Result<Definition> {
         suffix: format!("metric-api-{location}"),
         target: metadata.number("targetValue")?,
         activation: metadata.number("activationTargetValue")?.unwrap_or(0.0),
+        server: server(&endpoint.url),
         source: Box::new(endpoint),
     })
 }

@@ -49,6 +49,8 @@ pub struct Definition {
     target: Option<f64>,
     /// The value above which it is active.
     pub activation: f64,
+    /// The host and port that it asks, if any. Only reads of one server queue behind each other.
+    server: String,
     source: Box<dyn Source>,
 }
 

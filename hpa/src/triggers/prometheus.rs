@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use podfit_cluster::http::Limits;
 use podfit_cluster::prometheus::{Prometheus, Series};
 
+use super::metadata::server;
 use super::{Access, Definition, Metadata, Reading, Source};
 
 struct Query {
@@ -34,6 +35,7 @@ pub(super) fn define(metadata: Metadata) -> Result<Definition> {
         suffix: "prometheus".into(),
         target: metadata.number("threshold")?,
         activation: metadata.number("activationThreshold")?.unwrap_or(0.0),
+        server: server(&query.address),
         source: Box::new(query),
     })
 }

@@ -79,6 +79,11 @@ fn sources_that_hang_delay_no_other_autoscaler() {
     }
     let ended = worker.metric("podfit_hpa_warnings_total", &[("reason", "KEDAScalerFailed")]);
     assert_eq!((ended, replicas(&ns, "stuck-0")), (0.0, 3), "all that happened while they hung");
+
+    annotate(&ns, "stuck-1", "paused-replicas", Some("5"));
+    wait_replicas(&ns, "stuck-1", 5);
+    let ended = worker.metric("podfit_hpa_warnings_total", &[("reason", "KEDAScalerFailed")]);
+    assert_eq!(ended, 0.0, "a pause does not wait for the read");
 }
 
 #[test]
@@ -144,6 +149,7 @@ fn an_object_that_cannot_work_says_why_and_scales_nothing() {
         ns.apply(podless(name, 2));
         ns.apply(scaled_object(name, &[trigger], json!({})));
     }
+    annotate(&ns, "taken", "paused-replicas", Some("0"));
     ns.apply(scaled_object("younger", std::slice::from_ref(&load), json!({"scaleTargetRef": {"name": "kafka"}})));
     ns.apply(scaled_object("missing", &[load], json!({})));
     let _worker = direct_worker(&ns, &[]);
