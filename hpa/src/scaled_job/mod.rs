@@ -100,11 +100,15 @@ impl Plan {
     fn new(worker: &Worker, object: &ScaledJob) -> Result<Self> {
         let spec = &object.spec;
         ensure!(object.name_any().len() <= 63, "its name is over 63 characters");
-        let Triggers { resources, external: triggers } = Triggers::parse(&spec.triggers)?;
+        let Triggers { resources, external: triggers, mut ignored } = Triggers::parse(&spec.triggers)?;
         if !resources.is_empty() {
-            let message = "cpu and memory triggers measure running pods, and are ignored in a ScaledJob";
-            worker.warn(&Actor::of::<ScaledJob>(&object.metadata), "TriggerIgnored", message.into());
+            ignored.push("cpu and memory triggers measure running pods, and are ignored in a ScaledJob".into());
         }
+        if spec.triggers.iter().any(|it| it.metric_type.is_some() || it.use_cached_metrics == Some(true)) {
+            ignored.push("metricType and useCachedMetrics are ignored in a ScaledJob".into());
+        }
+        let actor = Actor::of::<ScaledJob>(&object.metadata);
+        ignored.into_iter().for_each(|message| worker.warn(&actor, "TriggerIgnored", message));
         triggers.iter().try_for_each(|trigger| trigger.target().map(drop))?;
         let scope = Scope {
             namespace: object.metadata.namespace.clone().unwrap_or_default(),

@@ -177,6 +177,7 @@ impl<'a> Task<'a> {
 
     async fn follow_triggers(&mut self, Instance { plan, feed }: &Instance) -> Result<()> {
         let (worker, actor, target) = (self.worker, self.actor, &plan.autoscaler.scale_target_ref);
+        plan.triggers.ignored.iter().for_each(|message| worker.warn(actor, "TriggerIgnored", message.clone()));
         let outcomes = feed.read(&plan.triggers.external, 0..plan.triggers.external.len(), Freshness::Poll).await;
         let (mut current, now) = (worker.targets.size(&actor.namespace, target).await?.replicas, Timestamp::now());
         let activity = self.judge(plan, &outcomes, current);

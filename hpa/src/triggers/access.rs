@@ -63,7 +63,7 @@ pub struct Access {
 
 impl Login {
     /// Reads `authModes`, `unsafeSsl`, `method` and `keyParamName`.
-    pub fn parse(metadata: Metadata) -> Result<Self> {
+    pub fn parse(metadata: &Metadata) -> Result<Self> {
         let key_in_query = match metadata.text("method") {
             None | Some("header") => false,
             Some("query" | "queryParam") => true,
@@ -79,7 +79,9 @@ impl Login {
 
     /// Applies the modes to `parameters`, which may also name the modes if the metadata does not.
     pub fn prove(&self, parameters: &Parameters) -> Result<Proof> {
-        let modes = if self.modes.is_empty() { &modes(parameters.get("authModes"))? } else { &self.modes };
+        // Its cause is dropped, since that would quote whichever Secret the parameter was pointed at.
+        let named = || modes(parameters.get("authModes")).ok().context("the parameter authModes is not a valid list of modes");
+        let modes = if self.modes.is_empty() { &named()? } else { &self.modes };
         let ca = parameters.get("ca").map(Into::into);
         let mut tls = Tls { insecure: self.insecure && ca.is_none(), ca, identity: None };
         let (mut headers, mut query) = (Headers::default(), None);
@@ -143,8 +145,8 @@ mod tests {
     use crate::triggers::tests::settings;
 
     fn prove(metadata: &[(&str, &str)], parameters: &[(&str, &str)]) -> Result<Proof, String> {
-        let login = Login::parse(Metadata(&settings(metadata)));
-        login.and_then(|login| login.prove(&Parameters(settings(parameters)))).map_err(|error| error.to_string())
+        let login = Login::parse(&Metadata::new(&settings(metadata)));
+        login.and_then(|login| login.prove(&Parameters(settings(parameters)))).map_err(|error| format!("{error:#}"))
     }
 
     #[test]
@@ -162,6 +164,15 @@ mod tests {
         let metadata = [("unsafeSsl", "true"), ("authModes", "tls, bearer")];
         let tls = prove(&metadata, &[("cert", "c"), ("key", "k"), ("ca", "a"), ("token", "t")]).unwrap().tls;
         assert!(tls == Tls { ca: Some("a".into()), identity: Some(("c".into(), "k".into())), insecure: false });
+    }
+
+    #[test]
+    fn no_message_quotes_a_parameter() {
+        let custom = [("authModes", "custom"), ("customAuthHeader", "s3cret word"), ("customAuthValue", "s3cret")];
+        for parameters in [&[("authModes", "s3cret")][..], &custom] {
+            let message = prove(&[], parameters).err().unwrap();
+            assert!(!message.contains("s3cret"), "{message}");
+        }
     }
 
     #[test]

@@ -20,7 +20,7 @@ struct Window {
     replicas: u32,
 }
 
-pub(super) fn define(metadata: Metadata) -> Result<Definition> {
+pub(super) fn define(metadata: &Metadata) -> Result<Definition> {
     let window = Window::parse(metadata)?;
     let [zone, start, end] = ["timezone", "start", "end"].map(|key| metadata.text(key).unwrap_or_default());
     Ok(Definition {
@@ -38,7 +38,7 @@ fn spell(schedule: &str) -> String {
 }
 
 impl Window {
-    fn parse(metadata: Metadata) -> Result<Self> {
+    fn parse(metadata: &Metadata) -> Result<Self> {
         let name = metadata.required("timezone")?;
         let zone = TimeZone::get(name).ok();
         let zone = zone.with_context(|| format!("metadata.timezone is {name:?}; use a name like Europe/Berlin"))?;
@@ -83,7 +83,7 @@ mod tests {
     use crate::triggers::tests::settings;
 
     fn window(zone: &str, start: &str, end: &str) -> Result<Window> {
-        Window::parse(Metadata(&settings(&[
+        Window::parse(&Metadata::new(&settings(&[
             ("timezone", zone),
             ("start", start),
             ("end", end),

@@ -28,10 +28,13 @@ pub struct Series {
 impl Location {
     /// Reads `valueLocation` for a `format`.
     pub fn parse(format: &str, location: &str) -> Result<Self> {
-        // GJSON's multipaths build new documents, whose size can double at each step.
+        // GJSON's multipaths build new documents, whose size can double at each step, and each further wildcard
+        // multiplies the time of a match by the length of the key.
         let path = || {
             ensure!(location.len() <= LONGEST_PATH, "metadata.valueLocation is over {LONGEST_PATH} bytes");
             ensure!(!location.contains(['[', '{']), "metadata.valueLocation is {location:?}; write it like a.0.b");
+            let cheap = location.matches('*').count() <= 1 && !location.contains("@pretty");
+            ensure!(cheap, "metadata.valueLocation may have one * at most, and no @pretty");
             Ok(location.to_owned())
         };
         match format {
@@ -50,7 +53,12 @@ impl Location {
         let reply = reply.trim_start_matches('\u{feff}');
         match self {
             Self::Json(path) => at_path(&serde_json::from_str(reply).context("the reply is not JSON")?, path),
-            Self::Yaml(path) => at_path(&serde_saphyr::from_str(reply).ok().context("the reply is not YAML")?, path),
+            Self::Yaml(path) => {
+                // Each alias is a copy, so a small reply could fill the worker's memory.
+                let options = serde_saphyr::options! { budget: serde_saphyr::budget! { max_aliases: 0 } };
+                let document = serde_saphyr::from_str_with_options(reply, options).ok();
+                at_path(&document.context("the reply is not YAML, or has aliases")?, path)
+            }
             Self::Series(wanted) => {
                 let lines = reply.lines().map(str::trim).filter(|line| line.starts_with(&wanted.name));
                 let found = lines.filter_map(Series::parse).find(|(series, _)| wanted.selects(series));
@@ -146,6 +154,13 @@ mod tests {
         }
         assert!(find("json", "queues[0]", "{}").unwrap_err().contains("a.0.b"));
         assert!(find("xml", "n", "").unwrap_err().contains("json, yaml, prometheus"));
+    }
+
+    #[test]
+    fn a_path_or_reply_that_multiplies_the_work_is_refused() {
+        assert_eq!(find("json", "open*", r#"{"open_orders": 2}"#), Ok(2.0));
+        assert!(find("json", "*a*a*b", "{}").unwrap_err().contains("one *"));
+        assert!(find("yaml", "b", "a: &a 1\nb: *a\n").unwrap_err().contains("aliases"));
     }
 
     #[test]

@@ -1,8 +1,9 @@
 //! A trigger's `metadata`: strings that people type, read into values or a message that names the key.
 //!
-//! Values are trimmed, an empty one is absent, and unknown keys are passed over.
+//! Values are trimmed, an empty one is absent, and keys that nothing asks for are kept for a warning.
 
-use std::collections::BTreeMap;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -11,22 +12,35 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(3);
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The settings of one trigger.
-#[derive(Clone, Copy)]
-pub struct Metadata<'a>(pub &'a BTreeMap<String, String>);
+pub struct Metadata<'a> {
+    values: &'a BTreeMap<String, String>,
+    unread: RefCell<BTreeSet<&'a str>>,
+}
 
 impl<'a> Metadata<'a> {
+    /// Settings of which none has been read.
+    pub fn new(values: &'a BTreeMap<String, String>) -> Self {
+        Self { values, unread: RefCell::new(values.keys().map(String::as_str).collect()) }
+    }
+
+    /// The keys that nothing has asked for.
+    pub fn unread(&self) -> Vec<&'a str> {
+        self.unread.borrow().iter().copied().collect()
+    }
+
     /// The value of `key`, if it has one.
-    pub fn text(self, key: &str) -> Option<&'a str> {
-        self.0.get(key).map(|value| value.trim()).filter(|value| !value.is_empty())
+    pub fn text(&self, key: &str) -> Option<&'a str> {
+        self.unread.borrow_mut().remove(key);
+        self.values.get(key).map(|value| value.trim()).filter(|value| !value.is_empty())
     }
 
     /// The value of `key`, which must have one.
-    pub fn required(self, key: &str) -> Result<&'a str> {
+    pub fn required(&self, key: &str) -> Result<&'a str> {
         self.text(key).with_context(|| format!("metadata.{key} is missing"))
     }
 
     /// An HTTP or HTTPS address. The message omits the text, which may hold a credential.
-    pub fn url(self, key: &str) -> Result<&'a str> {
+    pub fn url(&self, key: &str) -> Result<&'a str> {
         let text = self.required(key)?;
         let usable = text.parse::<http::Uri>().is_ok_and(|url| matches!(url.scheme_str(), Some("http" | "https")));
         ensure!(usable, "metadata.{key} is not an address such as http://host:port/path");
@@ -34,18 +48,18 @@ impl<'a> Metadata<'a> {
     }
 
     /// A finite number.
-    pub fn number(self, key: &str) -> Result<Option<f64>> {
+    pub fn number(&self, key: &str) -> Result<Option<f64>> {
         self.text(key).map(|text| number(text).with_context(|| format!("metadata.{key}"))).transpose()
     }
 
     /// A boolean in any of Go's spellings.
-    pub fn flag(self, key: &str) -> Result<Option<bool>> {
+    pub fn flag(&self, key: &str) -> Result<Option<bool>> {
         let parse = |text| boolean(text).with_context(|| format!("metadata.{key} is {text:?}; write true or false"));
         self.text(key).map(parse).transpose()
     }
 
     /// A list such as `k=v,k=v`. The message omits the text, which may hold a credential.
-    pub fn pairs(self, key: &str) -> Result<Vec<(String, String)>> {
+    pub fn pairs(&self, key: &str) -> Result<Vec<(String, String)>> {
         let entries = self.text(key).unwrap_or_default().split(',').filter(|entry| !entry.trim().is_empty());
         let pair = |entry: &str| match entry.split_once('=') {
             Some((name, value)) => Ok((name.trim().to_owned(), value.trim().to_owned())),
@@ -55,7 +69,7 @@ impl<'a> Metadata<'a> {
     }
 
     /// `timeout`: a duration, or milliseconds.
-    pub fn timeout(self) -> Result<Duration> {
+    pub fn timeout(&self) -> Result<Duration> {
         let Some(text) = self.text("timeout") else { return Ok(DEFAULT_TIMEOUT) };
         let timeout = text.parse().map(Duration::from_millis).ok();
         let timeout = timeout.or_else(|| podfit_api::duration::parse(text).ok());
@@ -90,8 +104,8 @@ pub fn boolean(text: &str) -> Option<bool> {
 mod tests {
     use super::*;
 
-    fn with<T>(key: &str, value: &str, read: impl FnOnce(Metadata) -> Result<T>) -> Result<T, String> {
-        read(Metadata(&[(key.to_owned(), value.to_owned())].into())).map_err(|error| format!("{error:#}"))
+    fn with<T>(key: &str, value: &str, read: impl FnOnce(&Metadata) -> Result<T>) -> Result<T, String> {
+        read(&Metadata::new(&[(key.to_owned(), value.to_owned())].into())).map_err(|error| format!("{error:#}"))
     }
 
     #[test]

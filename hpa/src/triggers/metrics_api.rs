@@ -16,7 +16,7 @@ struct Endpoint {
     limits: Limits,
 }
 
-pub(super) fn define(metadata: Metadata) -> Result<Definition> {
+pub(super) fn define(metadata: &Metadata) -> Result<Definition> {
     let aggregate = metadata.flag("aggregateFromKubeServiceEndpoints")?.unwrap_or(false);
     ensure!(!aggregate, "metadata.aggregateFromKubeServiceEndpoints is not supported; sum over pods in Prometheus");
     let location = metadata.required("valueLocation")?;

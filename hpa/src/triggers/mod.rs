@@ -24,7 +24,7 @@ pub use credentials::{Keyring, Scope, Workload};
 pub use feed::{Feed, Freshness, Outcome};
 use metadata::Metadata;
 
-type Define = fn(Metadata) -> Result<Definition>;
+type Define = fn(&Metadata) -> Result<Definition>;
 
 /// The kinds of trigger that give an external metric.
 const KINDS: &[(&str, Define)] =
@@ -126,6 +126,8 @@ pub struct Triggers {
     pub resources: Vec<MetricSpec>,
     /// The others.
     pub external: Vec<External>,
+    /// A message for each trigger that has settings without an effect, such as misspelt ones.
+    pub ignored: Vec<String>,
 }
 
 impl Triggers {
@@ -139,13 +141,18 @@ impl Triggers {
                 format!("trigger {} ({})", name.clone().unwrap_or_else(|| position.to_string()), trigger.r#type);
             let repeated = name.is_some() && triggers[..position].iter().any(|earlier| earlier.name == name);
             ensure!(!repeated, "{label}: an earlier trigger has the same name");
-            parsed.add(position, trigger, name, &label).context(label)?;
+            let metadata = Metadata::new(&trigger.metadata);
+            parsed.add(position, trigger, &metadata, name, &label).with_context(|| label.clone())?;
+            let unread = metadata.unread();
+            if !unread.is_empty() {
+                parsed.ignored.push(format!("{label}: this metadata is ignored: {}", unread.join(", ")));
+            }
         }
         Ok(parsed)
     }
 
-    fn add(&mut self, position: usize, trigger: &Trigger, name: Option<String>, label: &str) -> Result<()> {
-        let (kind, metadata) = (trigger.r#type.as_str(), Metadata(&trigger.metadata));
+    fn add(&mut self, position: usize, trigger: &Trigger, metadata: &Metadata, name: Option<String>, label: &str) -> Result<()> {
+        let kind = trigger.r#type.as_str();
         let cached = trigger.use_cached_metrics.unwrap_or(false);
         if RESOURCES.contains(&kind) {
             ensure!(!cached, "useCachedMetrics does not apply to it");

@@ -19,7 +19,7 @@ struct Query {
     limits: Limits,
 }
 
-pub(super) fn define(metadata: Metadata) -> Result<Definition> {
+pub(super) fn define(metadata: &Metadata) -> Result<Definition> {
     ensure!(metadata.text("awsRegion").is_none(), "metadata.awsRegion is not supported; query through a signing proxy");
     let mut parameters = metadata.pairs("queryParameters")?;
     parameters.extend(metadata.text("namespace").map(|namespace| ("namespace".into(), namespace.into())));

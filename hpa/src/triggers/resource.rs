@@ -9,7 +9,7 @@ use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use super::Metadata;
 use crate::quantity;
 
-pub(super) fn metric(resource: &str, metric_type: Option<&str>, metadata: Metadata) -> Result<MetricSpec> {
+pub(super) fn metric(resource: &str, metric_type: Option<&str>, metadata: &Metadata) -> Result<MetricSpec> {
     ensure!(metadata.text("type").is_none(), "metadata.type is no longer read; set metricType on the trigger");
     let value = metadata.required("value")?;
     let mut target = MetricTarget { type_: metric_type.unwrap_or_default().to_owned(), ..Default::default() };

@@ -76,6 +76,13 @@ fn a_bad_trigger_is_named_with_its_cure() {
     }
 }
 
+#[test]
+fn metadata_that_has_no_effect_is_named() {
+    let metadata = json!({"serverAddress": "http://p", "query": "q", "unsafeSsl": "", "ignoreNullValue": "false"});
+    let triggers = parse(json!([{"type": "prometheus", "metadata": metadata}])).unwrap();
+    assert_eq!(triggers.ignored, ["trigger 0 (prometheus): this metadata is ignored: ignoreNullValue"]);
+}
+
 #[tokio::test]
 async fn a_query_must_give_one_series() {
     assert_eq!(query(&["2.5"], "").await, Ok(Reading::of(2.5)));
