@@ -24,7 +24,12 @@ use crate::{quantity, target};
 /// Where `External` metrics come from.
 pub trait Externals: Sync {
     /// The value in thousandths, for a target that has `current` replicas and `serving` pods that bear load.
-    fn value(&self, metric: &MetricIdentifier, current: i32, serving: usize) -> impl Future<Output = Result<i64>> + Send;
+    fn value(
+        &self,
+        metric: &MetricIdentifier,
+        current: i32,
+        serving: usize,
+    ) -> impl Future<Output = Result<i64>> + Send;
 }
 
 /// What the metrics of one sync have in common.

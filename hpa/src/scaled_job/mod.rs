@@ -152,8 +152,7 @@ impl Task<'_> {
         // Reads and writes can take minutes, and the user may pause or delete the object meanwhile.
         let (worker, client) = (self.worker, &self.worker.runtime.client);
         let may_act = || worker.may_write() && !handle.is_outdated();
-        for job in plan.retention.surplus(object.metadata.generation, &jobs).iter().filter(|_| may_act())
-        {
+        for job in plan.retention.surplus(object.metadata.generation, &jobs).iter().filter(|_| may_act()) {
             let request =
                 collection.delete(job.metadata.name.as_deref().unwrap_or_default(), &plan.retention.deletion)?;
             keda::settled(client.request::<IgnoredAny>(request).await)?;

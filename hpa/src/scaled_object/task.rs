@@ -32,25 +32,25 @@ pub(super) async fn follow(worker: Arc<Worker>, objects: Arc<Objects<Entry>>, mu
     loop {
         let entry = handle.get();
         let turn = async {
-        if Instant::now() >= poll_due {
-            let interval = entry.instance.as_ref().map_or(worker.flags.period, |instance| instance.plan.interval);
-            poll_due = Instant::now() + interval.mul_f64(std::mem::replace(&mut stagger, 1.0));
-            let was_syncing = task.autoscaler.is_some();
-            if let Err(error) = task.poll(&entry).await {
-                task.autoscaler = None;
-                task.cooldown.interrupt(Timestamp::now());
-                keda::set_failed(&worker, &actor, &mut task.status, &error);
-                poll_due = poll_due.min(Instant::now() + worker.flags.period);
+            if Instant::now() >= poll_due {
+                let interval = entry.instance.as_ref().map_or(worker.flags.period, |instance| instance.plan.interval);
+                poll_due = Instant::now() + interval.mul_f64(std::mem::replace(&mut stagger, 1.0));
+                let was_syncing = task.autoscaler.is_some();
+                if let Err(error) = task.poll(&entry).await {
+                    task.autoscaler = None;
+                    task.cooldown.interrupt(Timestamp::now());
+                    keda::set_failed(&worker, &actor, &mut task.status, &error);
+                    poll_due = poll_due.min(Instant::now() + worker.flags.period);
+                }
+                if !was_syncing {
+                    sync_due = Instant::now();
+                }
             }
-            if !was_syncing {
-                sync_due = Instant::now();
+            if Instant::now() >= sync_due {
+                let due = std::mem::replace(&mut sync_due, worker.next_sync(&actor.namespace, Instant::now()));
+                task.sync(&entry, due).await;
             }
-        }
-        if Instant::now() >= sync_due {
-            let due = std::mem::replace(&mut sync_due, worker.next_sync(&actor.namespace, Instant::now()));
-            task.sync(&entry, due).await;
-        }
-};
+        };
         // A read can take a minute. What it decides must not land after a pause or a deletion.
         match handle.unless_outdated(turn).await {
             Some(()) => task.publish(&handle.get()),
@@ -88,14 +88,25 @@ impl<'a> Task<'a> {
         if inherited {
             cooldown.interrupt(now);
         }
-        Self { worker, objects, actor, status, cooldown, keeper: Keeper::default(), autoscaler: None, inherited, writes: JoinSet::new() }
+        Self {
+            worker,
+            objects,
+            actor,
+            status,
+            cooldown,
+            keeper: Keeper::default(),
+            autoscaler: None,
+            inherited,
+            writes: JoinSet::new(),
+        }
     }
 
     /// Writes in the background: when a source fails, all its objects queue a status, which must make nobody late.
     fn publish(&mut self, entry: &Entry) {
         self.writes.try_join_next();
         if self.writes.is_empty() && entry.object.status.as_ref() != Some(&self.status) && self.worker.may_write() {
-            let (client, meta, status) = (self.worker.runtime.client.clone(), entry.meta().clone(), self.status.clone());
+            let (client, meta, status) =
+                (self.worker.runtime.client.clone(), entry.meta().clone(), self.status.clone());
             self.writes.spawn(async move { write_status::<ScaledObject>(client, &meta, &status).await });
         }
     }

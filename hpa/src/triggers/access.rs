@@ -80,7 +80,8 @@ impl Login {
     /// Applies the modes to `parameters`, which may also name the modes if the metadata does not.
     pub fn prove(&self, parameters: &Parameters) -> Result<Proof> {
         // Its cause is dropped, since that would quote whichever Secret the parameter was pointed at.
-        let named = || modes(parameters.get("authModes")).ok().context("the parameter authModes is not a valid list of modes");
+        let named =
+            || modes(parameters.get("authModes")).ok().context("the parameter authModes is not a valid list of modes");
         let modes = if self.modes.is_empty() { &named()? } else { &self.modes };
         let ca = parameters.get("ca").map(Into::into);
         let mut tls = Tls { insecure: self.insecure && ca.is_none(), ca, identity: None };

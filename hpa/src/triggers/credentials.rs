@@ -174,7 +174,9 @@ enum Store {
 }
 
 fn check_providers(sources: &CredentialSources) -> Result<()> {
-    let is_set = |(name, settings): &(&String, &Value)| !(settings.is_null() || (*name == "podIdentity" && settings["provider"] == "none"));
+    let is_set = |(name, settings): &(&String, &Value)| {
+        !(settings.is_null() || (*name == "podIdentity" && settings["provider"] == "none"))
+    };
     match sources.others.iter().find(is_set) {
         Some((name, _)) => bail!("{name} is not supported; supported: secretTargetRef, configMapTargetRef, env"),
         None => Ok(()),

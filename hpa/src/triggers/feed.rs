@@ -61,7 +61,11 @@ impl Feed {
         let state = |trigger: &External| {
             let health = status.and_then(|status| status.health.get(&trigger.metric));
             let turnstile = keyring.turnstiles.to(&trigger.definition.server);
-Mutex::new(State { turnstile, failures: health.map_or(0, |health| health.number_of_failures), ..State::default() })
+            Mutex::new(State {
+                turnstile,
+                failures: health.map_or(0, |health| health.number_of_failures),
+                ..State::default()
+            })
         };
         let states = triggers.iter().map(state).collect();
         Self { keyring, scope, states }
@@ -74,7 +78,8 @@ Mutex::new(State { turnstile, failures: health.map_or(0, |health| health.number_
 
     /// The latest outcomes at `positions`, if all have been read lately and one of them failed.
     pub fn failing(&self, positions: Range<usize>) -> Option<Vec<Outcome>> {
-        let recent = |state: &Mutex<State>| lock(state).latest.clone().filter(|(at, _)| at.elapsed() < FAILURE_LIFETIME);
+        let recent =
+            |state: &Mutex<State>| lock(state).latest.clone().filter(|(at, _)| at.elapsed() < FAILURE_LIFETIME);
         let latest: Option<Vec<_>> = self.states[positions].iter().map(|state| Some(recent(state)?.1)).collect();
         latest.filter(|outcomes| outcomes.iter().any(|outcome| outcome.reading.is_err()))
     }

@@ -151,7 +151,14 @@ impl Triggers {
         Ok(parsed)
     }
 
-    fn add(&mut self, position: usize, trigger: &Trigger, metadata: &Metadata, name: Option<String>, label: &str) -> Result<()> {
+    fn add(
+        &mut self,
+        position: usize,
+        trigger: &Trigger,
+        metadata: &Metadata,
+        name: Option<String>,
+        label: &str,
+    ) -> Result<()> {
         let kind = trigger.r#type.as_str();
         let cached = trigger.use_cached_metrics.unwrap_or(false);
         if RESOURCES.contains(&kind) {
