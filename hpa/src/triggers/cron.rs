@@ -78,6 +78,8 @@ impl Source for Window {
 #[cfg(test)]
 mod tests {
     use jiff::SignedDuration;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
 
     use super::*;
     use crate::triggers::tests::settings;
@@ -127,5 +129,20 @@ mod tests {
         assert!(message("UTC", "0  6 * * *").contains("the same"));
         let never = window("UTC", "0 0 30 2 *", "0 6 * * *").unwrap().is_open("2027-01-08T00:00Z".parse().unwrap());
         assert!(never.unwrap_err().to_string().contains("never fires"));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 2000, ..ProptestConfig::default() })]
+
+        #[test]
+        fn any_schedule_gives_a_window_or_a_message(
+            field in "([-*?/,#LW+@é]|0|1|7|31|255|65536|mon|dec){1,5}",
+            position in 0..5_usize,
+        ) {
+            let mut fields = ["*"; 5];
+            fields[position] = &field;
+            let refusal = window("UTC", &fields.join(" "), "0 6 * * *").err();
+            prop_assert!(refusal.is_none_or(|error| error.to_string().contains("metadata.start")));
+        }
     }
 }

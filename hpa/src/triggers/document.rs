@@ -125,6 +125,9 @@ fn quoted(text: &str) -> Option<(&str, &str)> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
     use super::*;
 
     fn find(format: &str, location: &str, reply: &str) -> Result<f64, String> {
@@ -171,5 +174,15 @@ mod tests {
         assert_eq!(find("prometheus", "open{ q = 'b' }", reply), Ok(20.0));
         assert!(find("prometheus", r#"open{q="c"}"#, reply).unwrap_err().contains("no matching series"));
         assert!(find("prometheus", r#"open{q!="b"}"#, reply).unwrap_err().contains("valueLocation"));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 2000, ..ProptestConfig::default() })]
+
+        #[test]
+        fn any_path_gives_a_number_or_a_message(path in r#"(a\.)?(#\()?([an0é.|#()"=<!%~*?@\\]|@this|@join){0,8}"#) {
+            let found = find("json", &path, r#"{"a": [{"n": 1, "é": "é"}, 2], "n": 3}"#);
+            prop_assert!(found.map_or_else(|message| !message.is_empty(), f64::is_finite));
+        }
     }
 }
