@@ -45,12 +45,10 @@ spec:
             properties:
               envSourceContainerName:
                 description: "The container whose environment an authentication reads. Default: the first."
-                nullable: true
                 type: string
               failedJobsHistoryLimit:
                 description: Failed Jobs to keep. Default 100.
                 format: int32
-                nullable: true
                 type: integer
               jobTargetRef:
                 description: >-
@@ -61,67 +59,53 @@ spec:
               maxReplicaCount:
                 description: The most unfinished Jobs. Default 100.
                 format: int32
-                nullable: true
                 type: integer
               minReplicaCount:
                 description: Jobs that run even without work. Default 0.
                 format: int32
-                nullable: true
                 type: integer
               pollingInterval:
                 description: Seconds between polls. Default 30.
                 format: int32
-                nullable: true
                 type: integer
               rollout:
                 description: What an edit does to existing Jobs.
-                nullable: true
                 properties:
                   propagationPolicy:
                     description: "`background` (the default) or `foreground`."
-                    nullable: true
                     type: string
                   strategy:
                     description: "`immediate` (the default) deletes them; `gradual` lets them finish."
-                    nullable: true
                     type: string
                 type: object
               rolloutStrategy:
                 description: The older spelling of rollout.strategy, which wins if set.
-                nullable: true
                 type: string
               scalingStrategy:
                 description: How work becomes a number of Jobs.
-                nullable: true
                 properties:
                   customScalingQueueLengthDeduction:
                     description: "For `custom`: Jobs to subtract from those wanted."
                     format: int32
-                    nullable: true
                     type: integer
                   customScalingRunningJobPercentage:
                     description: "For `custom`: the share of running Jobs to subtract, such as \"0.5\"."
-                    nullable: true
                     type: string
                   multipleScalersCalculation:
                     description: "How several triggers combine: `max` (the default), `min`, `avg` or `sum`."
-                    nullable: true
                     type: string
                   pendingPodConditions:
                     description: A Job is pending until one of its pods has all these conditions.
                     items:
                       type: string
-                    nullable: true
                     type: array
                   strategy:
                     description: "`default`, `accurate`, `eager` or `custom`."
-                    nullable: true
                     type: string
                 type: object
               successfulJobsHistoryLimit:
                 description: Completed Jobs to keep. Default 100.
                 format: int32
-                nullable: true
                 type: integer
               triggers:
                 description: The sources of work.
@@ -130,11 +114,9 @@ spec:
                   properties:
                     authenticationRef:
                       description: Where its credentials come from.
-                      nullable: true
                       properties:
                         kind:
                           description: "`TriggerAuthentication` (the default) or `ClusterTriggerAuthentication`."
-                          nullable: true
                           type: string
                         name:
                           description: The object's name.
@@ -149,18 +131,15 @@ spec:
                       type: object
                     metricType:
                       description: "`AverageValue` (the default), `Value`, or for cpu and memory `Utilization`."
-                      nullable: true
                       type: string
                     name:
                       description: The name by which a formula refers to it.
-                      nullable: true
                       type: string
                     type:
                       description: The kind of source, such as `prometheus`.
                       type: string
                     useCachedMetrics:
                       description: Whether the replica engine gets the last poll's value instead of a fresh one.
-                      nullable: true
                       type: boolean
                   required:
                   - metadata
@@ -175,15 +154,12 @@ spec:
             description: >-
               The status of a ScaledObject or ScaledJob. A ScaledJob has no target and no
               HPA, and leaves those fields out.
-            nullable: true
             properties:
               authenticationsTypes:
                 description: The names of the triggers' authentications, separated by commas.
-                nullable: true
                 type: string
               compositeScalerName:
                 description: The metric that a formula provides.
-                nullable: true
                 type: string
               conditions:
                 description: "`Ready`, `Active`, `Paused`, `Fallback` and `HPAActive`."
@@ -228,22 +204,18 @@ spec:
                 type: object
               hpaName:
                 description: The generated HorizontalPodAutoscaler.
-                nullable: true
                 type: string
               lastActiveTime:
                 description: When a trigger was last active. While one is, this lags by up to a minute.
                 format: date-time
-                nullable: true
                 type: string
               originalReplicaCount:
                 description: The target's replicas when it was first seen.
                 format: int32
-                nullable: true
                 type: integer
               pausedReplicaCount:
                 description: The count that `autoscaling.keda.sh/paused-replicas` holds the target at.
                 format: int32
-                nullable: true
                 type: integer
               resourceMetricNames:
                 description: The resources of the cpu and memory triggers.
@@ -252,7 +224,6 @@ spec:
                 type: array
               scaleTargetKind:
                 description: The target's API version and kind, as in `apps/v1.Deployment`.
-                nullable: true
                 type: string
               triggersActivity:
                 additionalProperties:
@@ -266,7 +237,6 @@ spec:
                 type: object
               triggersTypes:
                 description: The triggers' types, separated by commas.
-                nullable: true
                 type: string
             type: object
             x-kubernetes-preserve-unknown-fields: true

@@ -51,15 +51,12 @@ spec:
             properties:
               advanced:
                 description: Less common settings.
-                nullable: true
                 properties:
                   horizontalPodAutoscalerConfig:
                     description: Settings of the generated HorizontalPodAutoscaler.
-                    nullable: true
                     properties:
                       behavior:
                         description: Its stabilisation windows and rate limits.
-                        nullable: true
                         properties:
                           scaleDown:
                             properties:
@@ -96,7 +93,6 @@ spec:
                                 minimum: 0.0
                                 type: integer
                               tolerance:
-                                nullable: true
                                 pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
                                 x-kubernetes-int-or-string: true
                             type: object
@@ -135,52 +131,42 @@ spec:
                                 minimum: 0.0
                                 type: integer
                               tolerance:
-                                nullable: true
                                 pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
                                 x-kubernetes-int-or-string: true
                             type: object
                         type: object
                       name:
                         description: Default `keda-hpa-<name>`.
-                        nullable: true
                         type: string
                     type: object
                   restoreToOriginalReplicaCount:
                     description: >-
                       Whether deleting the object puts the workload back to the replicas that it
                       first had.
-                    nullable: true
                     type: boolean
                   scalingModifiers:
                     description: Combines the triggers into one metric.
-                    nullable: true
                     properties:
                       activationTarget:
                         description: The result above which the object is active. Default 0.
-                        nullable: true
                         type: string
                       formula:
                         description: An expression over the triggers' names.
-                        nullable: true
                         type: string
                       metricType:
                         description: "`AverageValue` (the default) or `Value`."
-                        nullable: true
                         type: string
                       target:
                         description: The target for its result.
-                        nullable: true
                         type: string
                     type: object
                 type: object
               cooldownPeriod:
                 description: Seconds without an active trigger before the workload goes to zero. Default 300.
                 format: int32
-                nullable: true
                 type: integer
               fallback:
                 description: What a trigger asks for once it keeps failing.
-                nullable: true
                 properties:
                   behavior:
                     description: How the fallback count relates to the current one.
@@ -190,7 +176,6 @@ spec:
                     - currentReplicasIfHigher
                     - currentReplicasIfLower
                     - scalingModifiers
-                    nullable: true
                     type: string
                   failureThreshold:
                     description: How many failures in a row are borne first.
@@ -207,44 +192,36 @@ spec:
               idleReplicaCount:
                 description: The replicas while no trigger is active, below minReplicaCount.
                 format: int32
-                nullable: true
                 type: integer
               initialCooldownPeriod:
                 description: >-
                   Seconds after its creation before an object that was never active goes to zero.
                   Default 0.
                 format: int32
-                nullable: true
                 type: integer
               maxReplicaCount:
                 description: The most replicas. Default 100.
                 format: int32
-                nullable: true
                 type: integer
               minReplicaCount:
                 description: The fewest replicas. Default 0.
                 format: int32
-                nullable: true
                 type: integer
               pollingInterval:
                 description: Seconds between checks of whether a trigger is active. Default 30.
                 format: int32
-                nullable: true
                 type: integer
               scaleTargetRef:
                 description: The workload.
                 properties:
                   apiVersion:
                     description: Default `apps/v1`.
-                    nullable: true
                     type: string
                   envSourceContainerName:
                     description: "The container whose environment an authentication reads. Default: the first."
-                    nullable: true
                     type: string
                   kind:
                     description: Default `Deployment`.
-                    nullable: true
                     type: string
                   name:
                     description: Its name.
@@ -259,11 +236,9 @@ spec:
                   properties:
                     authenticationRef:
                       description: Where its credentials come from.
-                      nullable: true
                       properties:
                         kind:
                           description: "`TriggerAuthentication` (the default) or `ClusterTriggerAuthentication`."
-                          nullable: true
                           type: string
                         name:
                           description: The object's name.
@@ -278,18 +253,15 @@ spec:
                       type: object
                     metricType:
                       description: "`AverageValue` (the default), `Value`, or for cpu and memory `Utilization`."
-                      nullable: true
                       type: string
                     name:
                       description: The name by which a formula refers to it.
-                      nullable: true
                       type: string
                     type:
                       description: The kind of source, such as `prometheus`.
                       type: string
                     useCachedMetrics:
                       description: Whether the replica engine gets the last poll's value instead of a fresh one.
-                      nullable: true
                       type: boolean
                   required:
                   - metadata
@@ -304,15 +276,12 @@ spec:
             description: >-
               The status of a ScaledObject or ScaledJob. A ScaledJob has no target and no
               HPA, and leaves those fields out.
-            nullable: true
             properties:
               authenticationsTypes:
                 description: The names of the triggers' authentications, separated by commas.
-                nullable: true
                 type: string
               compositeScalerName:
                 description: The metric that a formula provides.
-                nullable: true
                 type: string
               conditions:
                 description: "`Ready`, `Active`, `Paused`, `Fallback` and `HPAActive`."
@@ -357,22 +326,18 @@ spec:
                 type: object
               hpaName:
                 description: The generated HorizontalPodAutoscaler.
-                nullable: true
                 type: string
               lastActiveTime:
                 description: When a trigger was last active. While one is, this lags by up to a minute.
                 format: date-time
-                nullable: true
                 type: string
               originalReplicaCount:
                 description: The target's replicas when it was first seen.
                 format: int32
-                nullable: true
                 type: integer
               pausedReplicaCount:
                 description: The count that `autoscaling.keda.sh/paused-replicas` holds the target at.
                 format: int32
-                nullable: true
                 type: integer
               resourceMetricNames:
                 description: The resources of the cpu and memory triggers.
@@ -381,7 +346,6 @@ spec:
                 type: array
               scaleTargetKind:
                 description: The target's API version and kind, as in `apps/v1.Deployment`.
-                nullable: true
                 type: string
               triggersActivity:
                 additionalProperties:
@@ -395,7 +359,6 @@ spec:
                 type: object
               triggersTypes:
                 description: The triggers' types, separated by commas.
-                nullable: true
                 type: string
             type: object
             x-kubernetes-preserve-unknown-fields: true

@@ -41,7 +41,6 @@ spec:
                   - name
                   - parameter
                   type: object
-                nullable: true
                 type: array
               env:
                 description: Variables of the scaled workload's container.
@@ -50,7 +49,6 @@ spec:
                   properties:
                     containerName:
                       description: "The container. Default: the scaled object's envSourceContainerName."
-                      nullable: true
                       type: string
                     name:
                       description: The variable.
@@ -62,7 +60,6 @@ spec:
                   - name
                   - parameter
                   type: object
-                nullable: true
                 type: array
               secretTargetRef:
                 description: Keys of Secrets.
@@ -83,7 +80,6 @@ spec:
                   - name
                   - parameter
                   type: object
-                nullable: true
                 type: array
             type: object
             x-kubernetes-preserve-unknown-fields: true
