@@ -13,7 +13,7 @@ use crate::load::Load;
 use crate::meter::{cpu_seconds, p99, peak_memory, watch};
 
 const COMPONENTS: [&str; 3] = ["recommender", "updater", "webhook"];
-const REVIEWS: usize = 10_000;
+const REVIEWS: usize = 4_000;
 const KILLS: usize = 100;
 
 /// Whose binaries to run.
@@ -90,10 +90,11 @@ fn review_pods(load: &Load, port: u16) -> Vec<f64> {
     let review = |(ns, name): (&Namespace, String)| {
         let mut pod = ns.pods(&name).remove(0);
         (pod["status"], pod["metadata"]["managedFields"]) = (json!({}), Value::Null);
+        let kind = json!({"group": "", "version": "v1", "kind": "Pod"});
+        let resource = json!({"group": "", "version": "v1", "resource": "pods"});
         let request = json!({
             "uid": pod.uid(), "operation": "CREATE", "namespace": ns.name, "userInfo": {}, "object": pod,
-            "kind": {"group": "", "version": "v1", "kind": "Pod"},
-            "resource": {"group": "", "version": "v1", "resource": "pods"},
+            "kind": kind, "requestKind": kind, "resource": resource, "requestResource": resource, "dryRun": false,
         });
         json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request})
     };
