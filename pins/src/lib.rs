@@ -1,1 +1,0 @@
-//! Holds every dependency at one set of features, so that building a single crate rebuilds none of them.
