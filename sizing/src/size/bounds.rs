@@ -150,8 +150,15 @@ impl Sizer<'_> {
             Purpose::Resize(_) => container.current().limit(MEMORY),
             Purpose::Admit | Purpose::Replace => slot.original.limit(MEMORY),
         };
+        // A new pod goes by its template's class, which an earlier sizing may have changed.
+        let class = || match purpose {
+            Purpose::Resize(_) => pod.qos(),
+            Purpose::Admit | Purpose::Replace => {
+                pod.qos_with(|i| self.ranges.with_defaults(*pod.containers[i].original()))
+            }
+        };
         let mut hold = |slot: &mut Slot, floor: Amount, cap, rule: &dyn Fn() -> String| {
-            let guaranteed = slot.limit == Some(slot.request) && pod.qos() == Qos::Guaranteed;
+            let guaranteed = slot.limit == Some(slot.request) && class() == Qos::Guaranteed;
             if slot.hold_limit(floor) {
                 size.note(slot.index, MEMORY, cap, rule());
             }

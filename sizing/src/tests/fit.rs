@@ -192,3 +192,20 @@ fn a_boost_passes_max_allowed_but_no_limit_range_and_can_always_end() {
         json!({ "resizePolicy": [{ "resourceName": "cpu", "restartPolicy": "RestartContainer" }] });
     assert_eq!(boosted(&mut scene), "150m/200m");
 }
+
+#[test]
+fn sizing_a_sized_pod_changes_nothing_though_its_class_has_changed() {
+    let mut scene = Scene::new("Recreate", 0, "", "");
+    scene.vpa["spec"]["resourcePolicy"] =
+        json!({ "containerPolicies": [{ "containerName": "a", "controlledValues": "RequestsOnly" }] });
+    scene.recommend_each(&[("a", "100m", "1Gi"), ("b", "1", "50Mi")]);
+    scene.low_confidence(true);
+    let (vpa, guaranteed) = (scene.observe(), resources("1/1", "1Gi/1Gi"));
+    let containers = ["a", "b"].map(|name| json!({ "name": name, "resources": guaranteed }));
+    let mut pod: Pod = serde_json::from_value(json!({ "spec": { "containers": containers } })).unwrap();
+    let first = admit(&scene.world, &vpa, &pod, &scene.settings, scene.now);
+    for &(index, resources) in &first.resources {
+        (pod.containers[index].spec, pod.containers[index].recorded_original) = (resources, Some(guaranteed.into()));
+    }
+    assert_eq!(admit(&scene.world, &vpa, &pod, &scene.settings, scene.now).resources, first.resources);
+}

@@ -80,7 +80,11 @@ fn run_cases(cluster: &Cluster, thread: u64, cases: u64) -> Tally {
             tally.accepted += 1;
             let judged = judge_admission(&ns, &world, &parse(&vpa), &unpatched, &mut tally)
                 .and_then(|()| judge_resize(&ns, &mut world, &parse(&vpa), &pod, &mut tally));
+            if tally.accepted % 500 == 0 {
+                println!("thread {thread}: {} cases, {} faults", tally.accepted, tally.faults.len());
+            }
             if let Err(fault) = judged {
+                println!("{name}, case {case}: {fault}");
                 let rules = ["limitranges", "resourcequotas"]
                     .map(|kind| json!(ns.list(kind).iter().map(|it| (&it["spec"], &it["status"])).collect::<Vec<_>>()));
                 tally.faults.push(format!(
