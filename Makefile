@@ -13,7 +13,7 @@ HOST = $(shell rustc --print host-tuple)
 # Naming the target keeps the static linking away from build scripts and macros.
 BUILD_STATIC = RUSTFLAGS="-C target-feature=+crt-static" cargo build --locked --release --target $(HOST)
 
-.PHONY: build demo test test-node bench lint generate image image-files
+.PHONY: build demo test test-node bench bench-month lint generate image image-files
 
 build:
 	cargo build --locked --workspace
@@ -31,9 +31,14 @@ test-node: build
 	tests/node/run.sh
 
 # Measures the binaries that the image ships. Its settings are in docs/performance.md.
-bench: image-files
-	$(BUILD_STATIC) --bin podfit-bench
+bench:
+	$(BUILD_STATIC) $(BINARIES:%=--bin %) --bin podfit-bench
 	tests/bench.sh target/$(HOST)/release/podfit-bench
+
+# The recommender's memory and store over a simulated month of rollouts.
+bench-month:
+	$(BUILD_STATIC) --bin podfit-month
+	target/$(HOST)/release/podfit-month
 
 lint:
 	cargo fmt --all --check

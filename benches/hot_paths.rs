@@ -6,13 +6,13 @@ use std::collections::HashMap;
 use std::hint::black_box;
 
 use anyhow::Context;
-use clap::{Args, FromArgMatches};
 use criterion::Criterion;
 use jiff::Timestamp;
 use podfit_api::slim::Pod;
 use podfit_api::vpa::Vpa;
 use podfit_api::{Amount, ByResource};
-use podfit_model::{DAY, History, MINUTE, Sample, UnixTime};
+use podfit_benches::{NAMESPACE, START, defaults, pod, revision, workload};
+use podfit_model::{DAY, History, MINUTE, Sample};
 use podfit_recommender::advice::advise;
 use podfit_recommender::flags::{ModelFlags, OutputFlags};
 use podfit_recommender::record::Record;
@@ -20,9 +20,7 @@ use podfit_recommender::subject::Subject;
 use podfit_sizing::plan::{Facts, Fleet, Ledger};
 use podfit_sizing::{Settings, UpdateSettings, admit, plan};
 use podfit_world::{Kind, Object, World};
-use serde_json::{Value, json};
-
-const START: UnixTime = 1_767_225_600;
+use serde_json::json;
 
 fn main() -> anyhow::Result<()> {
     let mut criterion = Criterion::default().configure_from_args();
@@ -35,7 +33,7 @@ fn main() -> anyhow::Result<()> {
 }
 
 fn decoding(criterion: &mut Criterion) {
-    let json = pod(0).to_string();
+    let json = pod("web", 0, 0).to_string();
     criterion.bench_function("decode a pod", |bencher| bencher.iter(|| Object::parse(Kind::Pod, black_box(&json))));
     criterion.bench_function("read a quantity", |bencher| bencher.iter(|| black_box("1.5Gi").parse::<Amount>()));
 }
@@ -74,8 +72,8 @@ fn recommending(criterion: &mut Criterion, world: &World, vpa: &mut Vpa) -> anyh
 
 fn sizing(criterion: &mut Criterion, world: &World, vpa: &Vpa) -> anyhow::Result<()> {
     let (settings, update) = (Settings::default(), UpdateSettings::default());
-    let (new, now): (Pod, _) = (serde_json::from_value(pod(10))?, Timestamp::from_second(START + 2 * DAY)?);
-    criterion.bench_function("match a pod", |bencher| bencher.iter(|| world.space("shop").vpa_for(black_box(&new))));
+    let (new, now): (Pod, _) = (serde_json::from_value(pod("web", 0, 10))?, Timestamp::from_second(START + 2 * DAY)?);
+    criterion.bench_function("match a pod", |bencher| bencher.iter(|| world.space(NAMESPACE).vpa_for(black_box(&new))));
     criterion
         .bench_function("admit a pod", |bencher| bencher.iter(|| admit(world, vpa, black_box(&new), &settings, now)));
 
@@ -87,49 +85,12 @@ fn sizing(criterion: &mut Criterion, world: &World, vpa: &Vpa) -> anyhow::Result
     Ok(())
 }
 
-fn defaults<Flags: Args + FromArgMatches>() -> Result<Flags, clap::Error> {
-    Flags::from_arg_matches(&Flags::augment_args(clap::Command::new("")).get_matches_from([""]))
-}
-
-fn metadata(name: &str, owner: Option<(&str, &str)>) -> Value {
-    let owners = Vec::from_iter(owner.map(|(kind, name)| json!({"kind": kind, "name": name, "controller": true})));
-    json!({"namespace": "shop", "name": name, "labels": {"app": "web", "pod-template-hash": "5d9c7b"}, "ownerReferences": owners})
-}
-
-/// Most of it is fields that podfit skips, as in a real pod.
-fn pod(index: usize) -> Value {
-    let resources = json!({"requests": {"cpu": "250m", "memory": "512Mi"}, "limits": {"memory": "1Gi"}});
-    let env: Vec<_> =
-        (0..25).map(|n| json!({"name": format!("SETTING_{n}"), "value": "a value of a usual length"})).collect();
-    let container =
-        |name| json!({"name": name, "image": "registry.example/shop/web:1.2.3", "env": env, "resources": resources});
-    let status = |name| json!({"name": name, "resources": resources, "state": {"running": {"startedAt": "2026-01-01T00:00:00Z"}}});
-    json!({
-        "metadata": metadata(&format!("web-5d9c7b-{index}"), Some(("ReplicaSet", "web-5d9c7b"))),
-        "spec": {"nodeName": "node", "containers": (["app", "proxy"].map(container))},
-        "status": {
-            "phase": "Running",
-            "conditions": [{"type": "Ready", "status": "True"}],
-            "containerStatuses": (["app", "proxy"].map(status)),
-        },
-    })
-}
-
 fn cluster() -> anyhow::Result<(World, Vpa)> {
-    let spec = json!({"targetRef": {"kind": "Deployment", "name": "web"}, "updatePolicy": {"updateMode": "InPlaceOrRecreate"}});
-    let vpa = json!({"metadata": metadata("web", None), "spec": spec});
-    let others = [
-        (Kind::Vpa, vpa.clone()),
-        (
-            Kind::Node,
-            json!({"metadata": {"name": "node"}, "status": {"allocatable": {"cpu": "64", "memory": "256Gi"}}}),
-        ),
-        (Kind::Workload("Deployment"), json!({"metadata": metadata("web", None), "spec": {"replicas": 10}})),
-        (Kind::Workload("ReplicaSet"), json!({"metadata": metadata("web-5d9c7b", Some(("Deployment", "web")))})),
-    ];
+    let node = json!({"metadata": {"name": "node"}, "status": {"allocatable": {"cpu": "64", "memory": "256Gi"}}});
     let mut world = World::default();
-    for (kind, object) in others.into_iter().chain((0..10).map(|index| (Kind::Pod, pod(index)))) {
+    for (kind, object) in [(Kind::Node, node)].into_iter().chain(workload("web")).chain(revision("web", 0)) {
         world.apply(Object::parse(kind, &object.to_string())?);
     }
-    Ok((world, serde_json::from_value(vpa)?))
+    let vpa = world.space(NAMESPACE).vpa("web").context("no VPA")?.as_ref().clone();
+    Ok((world, vpa))
 }

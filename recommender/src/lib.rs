@@ -19,7 +19,7 @@ pub mod flags;
 mod metrics;
 pub mod record;
 mod service;
-mod store;
+pub mod store;
 pub mod subject;
 #[cfg(test)]
 mod tests;
