@@ -1,9 +1,10 @@
 //! podfit at Kubernetes' size limit, against a synthetic API server.
 //!
 //! The server copies one workload's objects, taken from the real cluster, under as many names as it is told. Its
-//! watches never report anything, and it forgets what is written to it.
+//! watches report nothing until they expire, and it forgets what is written to it.
 
 use std::collections::HashMap;
+use std::convert::Infallible;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::thread::sleep;
@@ -15,6 +16,7 @@ use axum::http::{Method, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use jiff::Timestamp;
 use testbed::*;
+use tokio::sync::Notify;
 
 use crate::Figures;
 use crate::load::Load;
@@ -30,6 +32,7 @@ pub struct Templates(HashMap<&'static str, Vec<String>>);
 struct Server {
     templates: Arc<Templates>,
     workloads: usize,
+    expiry: Notify,
 }
 
 impl Templates {
@@ -50,8 +53,8 @@ impl Templates {
 }
 
 pub fn measure(load: &Load, templates: &Arc<Templates>, workloads: usize, minutes: u32) -> Figures {
-    let router =
-        axum::Router::new().fallback(answer).with_state(Arc::new(Server { templates: templates.clone(), workloads }));
+    let server = Arc::new(Server { templates: templates.clone(), workloads, expiry: Notify::new() });
+    let router = axum::Router::new().fallback(answer).with_state(server.clone());
     let port = load.cluster.serve_tls(Ipv4Addr::LOCALHOST, router);
     let kubeconfig = format!("--kubeconfig={}", load.cluster.kubeconfig_for_server(port).display());
     let identity = load.cluster.authority().issue("webhook", &["127.0.0.1"]);
@@ -72,16 +75,23 @@ pub fn measure(load: &Load, templates: &Arc<Templates>, workloads: usize, minute
         record(name, "seconds until ready", start.elapsed().as_secs_f64());
         component
     });
-    sleep(seconds(30));
+    let passes = |index: usize| {
+        let name = |part| format!("vpa_{}_execution_latency_seconds_{part}", components[index].0);
+        ["sum", "count"].map(|part| running[index].metric(&name(part), &[("step", "total")]))
+    };
+    wait_up_to(seconds(600), "the first passes", || [0, 1].iter().all(|index| passes(*index)[1] > 0.0));
+    let first_passes = [0, 1].map(passes);
     let window = watch(&load.cluster, &running.each_ref().map(|component| &**component), minutes);
+    for (index, [seconds_before, count_before]) in first_passes.into_iter().enumerate() {
+        let [seconds, count] = passes(index);
+        record(components[index].0, "seconds for the first pass", seconds_before / count_before);
+        record(components[index].0, "seconds a pass", (seconds - seconds_before) / (count - count_before));
+    }
+    server.expiry.notify_waiters();
+    sleep(seconds(10 + workloads as u64 / 300));
     for (((name, _), component), cpu) in components.iter().zip(&running).zip(window.cpu) {
         record(name, "CPU-seconds a minute", cpu);
         record(name, "peak memory, MiB", peak_memory(component));
-        let passes =
-            |part| component.metric(&format!("vpa_{name}_execution_latency_seconds_{part}"), &[("step", "total")]);
-        if passes("count") > 0.0 {
-            record(name, "seconds a pass", passes("sum") / passes("count"));
-        }
     }
     figures
 }
@@ -93,7 +103,13 @@ async fn answer(
     Query(query): Query<HashMap<String, String>>,
 ) -> Response {
     if query.contains_key("watch") {
-        return Body::from_stream(futures::stream::pending::<std::io::Result<String>>()).into_response();
+        let expired = async move {
+            server.expiry.notified().await;
+            let status =
+                json!({"kind": "Status", "status": "Failure", "reason": "Expired", "message": "", "code": 410});
+            Ok::<_, Infallible>(format!("{}\n", json!({"type": "ERROR", "object": status})))
+        };
+        return Body::from_stream(futures::stream::once(expired)).into_response();
     }
     let segments: Vec<_> = uri.path().split('/').skip(if uri.path().starts_with("/apis") { 4 } else { 3 }).collect();
     let (namespace, plural, name) = match segments[..] {
@@ -118,7 +134,12 @@ async fn answer(
         parameter("limit").map_or(workloads.end, |limit| workloads.end.min(first + limit.div_ceil(templates.len())));
     let templates: Vec<_> =
         templates.iter().map(|text| if plural == USAGE { redate(text) } else { text.clone() }).collect();
-    let items: Vec<_> = (first..end).flat_map(|workload| templates.iter().map(move |it| copy(it, workload))).collect();
+    // The recommender reads usage with selectors such as `app in (service-1,service-2)`.
+    let selected = query.get("labelSelector").and_then(|selector| selector.strip_prefix("app in (")?.strip_suffix(')'));
+    let wanted: Vec<_> =
+        selected.map_or_else(|| (first..end).collect(), |names| names.split(',').map(number).collect());
+    let items: Vec<_> =
+        wanted.into_iter().flat_map(|workload| templates.iter().map(move |it| copy(it, workload))).collect();
     page(&items, (end < workloads.end).then_some(end)).into_response()
 }
 

@@ -52,6 +52,16 @@ impl Load {
         }
     }
 
+    /// Gives the first namespace as many VPAs as there are workloads, and returns its workloads.
+    pub fn crowd_one_namespace(&self) -> Vec<(&Namespace, String)> {
+        let crowded = &self.namespaces[0];
+        let (own, others): (Vec<_>, Vec<_>) = self.each().partition(|(ns, _)| ns.name == crowded.name);
+        for (_, name) in others {
+            crowded.create(vpa(&name, "InPlaceOrRecreate"));
+        }
+        own
+    }
+
     /// Whether every VPA has a recommendation.
     pub fn is_recommended(&self) -> bool {
         let recommended = |vpa: &Value| vpa.target("app", "cpu").is_some();

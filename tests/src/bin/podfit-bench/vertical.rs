@@ -13,7 +13,7 @@ use crate::load::Load;
 use crate::meter::{cpu_seconds, p99, peak_memory, watch};
 
 const COMPONENTS: [&str; 3] = ["recommender", "updater", "webhook"];
-const REVIEWS: usize = 4_000;
+const REVIEWS: usize = 20_000;
 const KILLS: usize = 100;
 
 /// Whose binaries to run.
@@ -37,10 +37,15 @@ pub fn measure(load: &Load, contender: &Contender, minutes: u32) -> Figures {
     let writes = window.calls.iter().filter(|call| call.wrote()).count();
     figures.record("API writes a minute", writes as f64 / f64::from(minutes));
 
-    let cpu_before = cpu_seconds(&processes[2]);
-    let latencies = review_pods(load, port);
-    figures.record("Webhook CPU a request, ms", (cpu_seconds(&processes[2]) - cpu_before) * 1e3 / REVIEWS as f64);
-    figures.record("Webhook p99, ms", p99(latencies));
+    let [recommender, updater, webhook] = processes;
+    let review = |figures: &mut Figures, spread: &str, workloads: Vec<_>| {
+        let cpu_before = cpu_seconds(&webhook);
+        let latencies = review_pods(load, workloads, port);
+        let cpu = (cpu_seconds(&webhook) - cpu_before) * 1e6 / REVIEWS as f64;
+        figures.record(&format!("Webhook CPU a request, {spread}, µs"), cpu);
+        figures.record(&format!("Webhook p99, {spread}, µs"), p99(latencies));
+    };
+    review(&mut figures, "VPAs spread out", load.each().take(50).collect());
     if matches!(contender, Contender::Podfit) {
         let delays = kill_pods(load);
         figures.record("OOM kill to resize, mean, seconds", delays.iter().sum::<f64>() / delays.len() as f64);
@@ -48,9 +53,20 @@ pub fn measure(load: &Load, contender: &Contender, minutes: u32) -> Figures {
     }
 
     // Watchers list again once a restarted API server no longer has their resource version.
+    let restarted = Timestamp::now();
     load.cluster.restart_api_server();
     sleep(seconds(75));
-    itemise(&mut figures, "Peak memory, MiB", &processes.each_ref().map(peak_memory));
+    let relists = |call: &Call| call.verb == "list" || call.uri.contains("sendInitialEvents=true");
+    let relisted =
+        load.cluster.calls().iter().any(|call| call.at > restarted && call.resource == "pods" && relists(call));
+    assert!(relisted, "the restart of the API server caused no relist");
+    itemise(&mut figures, "Peak memory, MiB", &[&recommender, &updater, &webhook].map(peak_memory));
+
+    // These two would compete for the CPU while they work through the new VPAs.
+    drop((recommender, updater));
+    let crowded = load.crowd_one_namespace();
+    sleep(seconds(5));
+    review(&mut figures, "VPAs in one namespace", crowded);
     figures
 }
 
@@ -85,8 +101,8 @@ fn command(cluster: &Cluster, contender: &Contender, component: &str, port: u16)
     command
 }
 
-/// Sends reviews straight to the webhook, one at a time over kept-alive TLS, and returns their latencies in ms.
-fn review_pods(load: &Load, port: u16) -> Vec<f64> {
+/// Sends reviews straight to the webhook, one at a time over kept-alive TLS, and returns their latencies in µs.
+fn review_pods(load: &Load, workloads: Vec<(&Namespace, String)>, port: u16) -> Vec<f64> {
     let review = |(ns, name): (&Namespace, String)| {
         let mut pod = ns.pods(&name).remove(0);
         (pod["status"], pod["metadata"]["managedFields"]) = (json!({}), Value::Null);
@@ -98,13 +114,13 @@ fn review_pods(load: &Load, port: u16) -> Vec<f64> {
         });
         json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request})
     };
-    let reviews: Vec<_> = load.each().take(50).map(review).collect();
+    let reviews: Vec<_> = workloads.into_iter().map(review).collect();
     let webhook = Api::connect(&load.cluster.kubeconfig_for_server(port));
     let send = |review| {
         let start = Instant::now();
         let answer = webhook.call("POST", "/", review).expect("an answer from the webhook");
         assert!(answer["response"]["patch"].is_string(), "the pod was not sized: {answer}");
-        start.elapsed().as_secs_f64() * 1e3
+        start.elapsed().as_secs_f64() * 1e6
     };
     reviews.iter().cycle().take(REVIEWS).map(send).collect()
 }
