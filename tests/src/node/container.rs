@@ -61,6 +61,11 @@ impl Container {
         self.ended.is_none() && !self.starves(behaviour)
     }
 
+    /// Whether it runs, but will be killed in a moment.
+    pub fn is_dying(&self, behaviour: &Behaviour) -> bool {
+        self.ended.is_none() && self.starves(behaviour)
+    }
+
     pub fn is_ready(&self, behaviour: &Behaviour) -> bool {
         self.is_stable(behaviour) && !behaviour.unready
     }

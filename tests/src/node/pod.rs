@@ -160,7 +160,8 @@ impl Pod {
             let restarts = restarts_on_resize(self.object.container(&container.name), container);
             let limit = container.allocated["limits"].amount("memory");
             let below_usage = matches!((behaviour.usage, limit), (Some((_, used)), Some(limit)) if used > limit);
-            if answer == Resizes::Stuck {
+            // Of the two ways that a resize and a coming kill can fall out, this takes the worse: the kill is first.
+            if answer == Resizes::Stuck || container.is_dying(behaviour) {
                 obstacle = Some("");
             } else if answer == Resizes::Failing || (below_usage && !restarts && container.is_stable(behaviour)) {
                 obstacle = Some("Error");
@@ -168,7 +169,7 @@ impl Pod {
                 if restarts && container.is_stable(behaviour) {
                     container.end("Completed", 0, behaviour, now);
                 }
-                if !container.starves(behaviour) || behaviour.cgroup_always_follows {
+                if !container.starves(behaviour) {
                     container.cgroup_limit = limit;
                 }
                 container.applied = container.allocated.clone();

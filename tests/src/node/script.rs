@@ -35,7 +35,6 @@ pub(super) struct Behaviour {
     pub age: Duration,
     pub resizes: Resizes,
     pub resize_age: Duration,
-    pub cgroup_always_follows: bool,
 }
 
 /// One scripted change. Later rules override earlier ones.
@@ -116,12 +115,6 @@ impl Script {
     /// Dates resize conditions this far back, to run out a timer that reads them.
     pub fn resize_stalled_for(&self, age: Duration) -> &Self {
         self.set(move |it| it.resize_age = age)
-    }
-
-    /// Makes a resize cure a crash loop. By default, as with a real kubelet, such a resize is reported as done while
-    /// the pod's cgroup keeps its old limit.
-    pub fn cgroup_always_follows(&self) -> &Self {
-        self.set(|it| it.cgroup_always_follows = true)
     }
 
     /// OOM-kills the containers that run now, once. They restart at once if their policy allows.
