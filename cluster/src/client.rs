@@ -91,6 +91,7 @@ pub fn status_code(error: &kube::Error) -> Option<u16> {
 /// A failed call's cause in one line: the API server's message, or the innermost error.
 pub fn cause(error: &kube::Error) -> String {
     match error {
+        kube::Error::Api(status) if status.message.trim().is_empty() => format!("HTTP status {}", status.code),
         kube::Error::Api(status) => status.message.trim().to_owned(),
         _ => anyhow::Chain::new(error).last().map(ToString::to_string).unwrap_or_default(),
     }

@@ -166,7 +166,10 @@ impl<'a> Updater<'a> {
         self.fleet.sweep(&context.flags.update, Timestamp::now());
         let minor = async {
             let minor = podfit_cluster::kubernetes_minor(&context.runtime.urgent).await;
-            Done::Version(minor.inspect_err(|error| tracing::warn!("cannot read the version: {}", cause(error))).ok())
+            let warn = |error: &_| {
+                tracing::warn!("cannot read the API server's /version, and will at the next pass: {}", cause(error));
+            };
+            Done::Version(minor.inspect_err(warn).ok())
         };
         self.calls.push(minor.boxed_local());
         if self.kubernetes_minor.is_none() {

@@ -79,7 +79,7 @@ pub fn measure(load: &Load, templates: &Arc<Templates>, workloads: usize, minute
         let name = |part| format!("vpa_{}_execution_latency_seconds_{part}", components[index].0);
         ["sum", "count"].map(|part| running[index].metric(&name(part), &[("step", "total")]))
     };
-    wait_up_to(seconds(600), "the first passes", || [0, 1].iter().all(|index| passes(*index)[1] > 0.0));
+    wait_up_to(seconds(120), "the first passes", || [0, 1].iter().all(|index| passes(*index)[1] > 0.0));
     let first_passes = [0, 1].map(passes);
     let window = watch(&load.cluster, &running.each_ref().map(|component| &**component), minutes);
     for (index, [seconds_before, count_before]) in first_passes.into_iter().enumerate() {
@@ -110,6 +110,9 @@ async fn answer(
             Ok::<_, Infallible>(format!("{}\n", json!({"type": "ERROR", "object": status})))
         };
         return Body::from_stream(futures::stream::once(expired)).into_response();
+    }
+    if uri.path() == "/version" {
+        return json!({"major": "1", "minor": "34"}).to_string().into_response();
     }
     let segments: Vec<_> = uri.path().split('/').skip(if uri.path().starts_with("/apis") { 4 } else { 3 }).collect();
     let (namespace, plural, name) = match segments[..] {
