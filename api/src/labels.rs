@@ -2,13 +2,14 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, de};
 
 /// An object's labels, packed into one allocation as `key=value,key=value`. Kubernetes allows neither separator in a
 /// key or a value.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Labels(Box<str>);
+pub struct Labels(Arc<str>);
 
 impl Labels {
     pub fn get(&self, key: &str) -> Option<&str> {

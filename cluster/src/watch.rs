@@ -15,8 +15,10 @@ use serde_json::value::RawValue;
 
 use crate::{Runtime, cause, status_code};
 
-/// Pages of pods are then about a megabyte.
-const PAGE: u32 = 250;
+/// Pages of pods are then about two megabytes.
+const LIST_PAGE: u32 = 250;
+/// All watches list at once, and a relist does so on top of a full cache.
+const WATCH_PAGE: u32 = 100;
 /// The longest wait before a failed watch is tried again.
 pub(crate) const LONGEST_RETRY: Duration = Duration::from_secs(4);
 /// How often a relist that is waiting for the API server is reported as an interruption.
@@ -100,7 +102,7 @@ impl Source {
 
     /// Lists once, a page at a time.
     pub async fn list(&self, client: &Client, mut each: impl FnMut(&Raw)) -> kube::Result<()> {
-        let mut params = ListParams { field_selector: self.fields.clone(), ..ListParams::default().limit(PAGE) };
+        let mut params = ListParams { field_selector: self.fields.clone(), ..ListParams::default().limit(LIST_PAGE) };
         loop {
             let page = match self.api(client).list(&params).await {
                 Err(error) if self.optional && status_code(&error) == Some(404) => return Ok(()),
@@ -120,7 +122,7 @@ impl Source {
         let gate = runtime.health.gate(format!("listing {}", self.resource.plural));
         let api = self.api(&runtime.urgent);
         let config =
-            watcher::Config { field_selector: self.fields.clone(), ..watcher::Config::default().page_size(PAGE) };
+            watcher::Config { field_selector: self.fields.clone(), ..watcher::Config::default().page_size(WATCH_PAGE) };
         tokio::spawn(async move {
             let (mut listed, mut synced, mut retry) = (Listed::default(), false, Duration::ZERO);
             let mut events = watcher(api.clone(), config.clone()).boxed();

@@ -137,7 +137,7 @@ impl Space {
         match kind {
             Kind::Pod => text(self.pods.keys()),
             Kind::Workload(kind) => {
-                text(self.workloads.keys().filter(move |key| &*key.kind == kind).map(|key| &key.name))
+                Box::new(self.workloads.keys().filter(move |key| &*key.kind == kind).map(|key| &*key.name))
             }
             Kind::Vpa => text(self.vpas.keys().chain(self.unreadable_vpas.keys())),
             Kind::Node => text(std::iter::empty()),
@@ -226,9 +226,8 @@ impl Space {
     }
 
     fn apply_pod(&mut self, name: Box<str>, mut pod: Pod) -> Change {
-        let sibling = pod.meta.owner.as_ref().and_then(|owner| self.pods_by_owner.get(owner).last());
-        if let Some(sibling) = sibling.filter(|sibling| sibling.traits == pod.traits) {
-            pod.traits = sibling.traits.clone();
+        if let Some(sibling) = pod.meta.owner.as_ref().and_then(|owner| self.pods_by_owner.get(owner).last()) {
+            pod.share_with(sibling);
         }
         let (old, pod) = (self.remove_pod(&name), Arc::new(pod));
         pod.meta.owner.iter().for_each(|owner| self.pods_by_owner.add(owner, pod.clone()));

@@ -8,6 +8,8 @@ mod pod_json;
 mod scaler;
 mod workload;
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 pub use namespace::*;
 pub use node::*;
@@ -23,7 +25,7 @@ use crate::Labels;
 #[serde(default, rename_all = "camelCase")]
 pub struct Meta {
     pub name: Box<str>,
-    pub namespace: Box<str>,
+    pub namespace: Arc<str>,
     pub uid: Box<str>,
     pub resource_version: Box<str>,
     pub generation: i64,
@@ -41,8 +43,8 @@ pub struct Meta {
 /// An object in some namespace, by kind and name: a controller, or an autoscaler's target.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
 pub struct Owner {
-    pub kind: Box<str>,
-    pub name: Box<str>,
+    pub kind: Arc<str>,
+    pub name: Arc<str>,
 }
 
 impl Owner {
@@ -92,8 +94,8 @@ fn is_set<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D::Error> 
 fn controller<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Owner>, D::Error> {
     #[derive(Deserialize)]
     struct Reference {
-        kind: Box<str>,
-        name: Box<str>,
+        kind: Arc<str>,
+        name: Arc<str>,
         controller: Option<bool>,
     }
     let references: Vec<Reference> = or_default(deserializer)?;

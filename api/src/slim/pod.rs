@@ -16,7 +16,6 @@ pub struct Pod {
     pub meta: Meta,
     /// `spec.containers` in order, then `spec.initContainers` in order.
     pub containers: Box<[Container]>,
-    /// What pods of one template have in common, so that a cache can share it between them.
     pub traits: Arc<Traits>,
     pub node: Option<Box<str>>,
     pub phase: Phase,
@@ -69,7 +68,7 @@ pub enum Phase {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Container {
-    pub name: Box<str>,
+    pub name: Arc<str>,
     pub role: Role,
     /// Its place in `spec.containers` or `spec.initContainers`.
     pub index: u32,
@@ -187,6 +186,20 @@ impl Container {
 }
 
 impl Pod {
+    /// Gives up its own copy of whatever the other pod has too. Pods of one template differ in little.
+    pub fn share_with(&mut self, other: &Self) {
+        fn share<T: Clone + PartialEq>(own: &mut T, other: &T) {
+            if own == other {
+                own.clone_from(other);
+            }
+        }
+        share(&mut self.meta.namespace, &other.meta.namespace);
+        share(&mut self.meta.labels, &other.meta.labels);
+        share(&mut self.meta.owner, &other.meta.owner);
+        share(&mut self.traits, &other.traits);
+        self.containers.iter_mut().zip(&other.containers).for_each(|(own, other)| share(&mut own.name, &other.name));
+    }
+
     /// The containers that run for the pod's whole life, which are the ones that are sized.
     pub fn lasting(&self) -> impl Iterator<Item = &Container> {
         self.containers.iter().filter(|container| container.role != Role::Init)

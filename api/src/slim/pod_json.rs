@@ -24,7 +24,7 @@ pub(super) struct Pod {
 #[serde(default, rename_all = "camelCase")]
 struct Metadata {
     name: Box<str>,
-    namespace: Box<str>,
+    namespace: Arc<str>,
     uid: Box<str>,
     resource_version: Box<str>,
     generation: i64,
@@ -109,7 +109,7 @@ struct PodTerm {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Container {
-    name: Box<str>,
+    name: Arc<str>,
     resources: Option<Block>,
     resize_policy: Vec<ResizePolicy>,
     restart_policy: Option<String>,

@@ -1,5 +1,7 @@
 //! The controllers that own pods.
 
+use std::sync::Arc;
+
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -36,7 +38,7 @@ pub struct Workload {
     pub ordered: bool,
     pub selector: Option<Selector>,
     /// The name and resources of each lasting container in its pod template.
-    pub template: Box<[(Box<str>, Resources)]>,
+    pub template: Box<[(Arc<str>, Resources)]>,
 }
 
 #[derive(Default, Deserialize)]
