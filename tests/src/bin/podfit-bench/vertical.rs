@@ -48,10 +48,12 @@ pub fn measure(load: &Load, contender: &Contender, minutes: u32) -> Figures {
     review(&mut figures, "VPAs spread out", load.each().take(50).collect());
     if matches!(contender, Contender::Podfit) {
         let delays = kill_pods(load);
-        figures.record("OOM kill to resize, mean, seconds", delays.iter().sum::<f64>() / delays.len() as f64);
-        figures.record("OOM kill to resize, p99, seconds", p99(delays));
+        figures.record("OOM report to resize, mean, seconds", delays.iter().sum::<f64>() / delays.len() as f64);
+        figures.record("OOM report to resize, p99, seconds", p99(delays));
     }
 
+    let memory = || [&recommender, &updater, &webhook].map(peak_memory);
+    figures.record("Peak memory before a relist, MiB", memory().iter().sum());
     // Watchers list again once a restarted API server no longer has their resource version.
     let restarted = Timestamp::now();
     load.cluster.restart_api_server();
@@ -60,7 +62,7 @@ pub fn measure(load: &Load, contender: &Contender, minutes: u32) -> Figures {
     let relisted =
         load.cluster.calls().iter().any(|call| call.at > restarted && call.resource == "pods" && relists(call));
     assert!(relisted, "the restart of the API server caused no relist");
-    itemise(&mut figures, "Peak memory, MiB", &[&recommender, &updater, &webhook].map(peak_memory));
+    itemise(&mut figures, "Peak memory, MiB", &memory());
 
     // These two would compete for the CPU while they work through the new VPAs.
     drop((recommender, updater));
@@ -125,13 +127,21 @@ fn review_pods(load: &Load, workloads: Vec<(&Namespace, String)>, port: u16) -> 
     reviews.iter().cycle().take(REVIEWS).map(send).collect()
 }
 
-/// OOM-kills a pod of one workload after another, and returns the seconds from each kill to that pod's resize.
+/// OOM-kills a pod of one workload after another, and returns the seconds from each kill's report to that pod's resize.
 fn kill_pods(load: &Load) -> Vec<f64> {
     let victims: Vec<_> = load.each().take(KILLS).map(|(ns, name)| (ns, ns.pods(&name).remove(0))).collect();
     let kill = |(ns, pod): &(&Namespace, Value)| {
         sleep(seconds(1) * 7 / 10);
+        let mut unreported = Timestamp::now();
         ns.script(pod.name()).container("app").oom_kill();
-        Timestamp::now()
+        // The simulated node is slow at this size. The clock starts at the last look that did not show the kill.
+        wait("the kill's report", || {
+            let looked = Timestamp::now();
+            let reported = ns.get("pod", pod.name())["status"].to_string().contains("OOMKilled");
+            unreported = if reported { unreported } else { looked };
+            reported
+        });
+        unreported
     };
     let killed: Vec<_> = victims.iter().map(kill).collect();
     wait("every killed pod to be resized", || {
