@@ -14,7 +14,14 @@ use crate::meter::{peak_memory, watch};
 pub fn measure(load: &Load, minutes: u32) -> [Figures; 2] {
     create_autoscalers(load);
     let worker = load.cluster.start_component("hpa", &["--hpa-controller"]);
-    let ours = figures(load, &worker, minutes, || worker.metric("podfit_hpa_sync_seconds_count", &[]));
+    let syncs = || worker.metric("podfit_hpa_sync_seconds_count", &[]);
+    let mut ours = figures(load, &worker, minutes, syncs);
+    // The mean period would hide a few autoscalers that starve. This counts from the start, with the first syncs.
+    let within = |bound| worker.metric("podfit_hpa_sync_seconds_bucket", &[("le", bound)]);
+    for (seconds, bound) in [(1, "1.0"), (5, "5.0")] {
+        let name = format!("HPA: syncs done within {seconds} s of their time, %");
+        ours.record(&name, 100.0 * within(bound) / syncs());
+    }
     drop(worker);
     create_autoscalers(load);
     let mut command = Command::new(tool("kube-controller-manager"));
