@@ -55,6 +55,12 @@ impl Api {
         runtime().block_on(call(&self.client, method, path, body))
     }
 
+    /// The API server's minor version: 34 for Kubernetes 1.34.
+    pub fn minor_version(&self) -> u32 {
+        let version = self.call("GET", "/version", &Value::Null).expect("the API server's version");
+        version["minor"].as_str().and_then(|minor| minor.parse().ok()).expect("a minor version")
+    }
+
     /// The path of a collection (with an empty name), an object, or a subresource (`name/status`).
     #[track_caller]
     pub fn path(&self, kind: &str, name: &str) -> String {

@@ -214,8 +214,7 @@ fn judge_resize(ns: &Api, world: &mut World, vpa: &Vpa, pod: &Value, tally: &mut
         slim.lasting().map(|container| (container.name.to_string(), Resource::Memory.amount(20 * MI))).collect();
     let usage = HashMap::from([(running.name().to_owned(), Sample { at: now, memory_by_container })]);
     static MINOR: OnceLock<u32> = OnceLock::new();
-    let kubernetes_minor =
-        *MINOR.get_or_init(|| ns.call("GET", "/version", &Value::Null).unwrap()["minor"].text().parse().unwrap());
+    let kubernetes_minor = *MINOR.get_or_init(|| ns.minor_version());
     let facts = Facts { now, fleet: &Fleet::default(), usage: &usage, webhook_fault: None, kubernetes_minor };
     let update = UpdateSettings { min_replicas: 1, ..UpdateSettings::default() };
     let plan = plan(world, vpa, Ledger::default(), &Settings::default(), &update, facts);

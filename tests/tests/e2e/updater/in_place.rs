@@ -2,10 +2,6 @@
 
 use super::*;
 
-fn is_1_33(ns: &Namespace) -> bool {
-    ns.call("GET", "/version", &Value::Null).unwrap()["minor"] == "33"
-}
-
 #[test]
 fn all_containers_are_resized_together_up_and_down_with_no_restart() {
     let ns = Namespace::new("resize");
@@ -74,7 +70,7 @@ fn a_memory_limit_is_lowered_in_place_or_on_1_33_by_eviction() {
     recommend(&ns, "web", "100m", "300Mi");
     let _updater = start_updater(&ns);
     ns.wait_pods("web", 2, "smaller", |pod| pod.is("Ready") && pod.limit("app", "memory") == Some(600 * MI));
-    assert_eq!(ns.evictions().len(), if is_1_33(&ns) { 2 } else { 0 });
+    assert_eq!(ns.evictions().len(), if ns.minor_version() == 33 { 2 } else { 0 });
 }
 
 #[test]
@@ -86,7 +82,7 @@ fn a_memory_limit_waits_for_a_usage_sample_while_its_request_goes_ahead() {
     let _updater = start_updater(&ns);
     let pods = ns.wait_pods("web", 1, "asking for less", |pod| pod.request("app", "memory") == Some(300 * MI));
     assert_eq!(pods[0].limit("app", "memory"), Some(2 * GI));
-    if !is_1_33(&ns) {
+    if ns.minor_version() > 33 {
         ns.script("web").usage("50m", "200Mi");
         ns.wait_pods("web", 1, "limited in proportion", |pod| pod.limit("app", "memory") == Some(600 * MI));
     }

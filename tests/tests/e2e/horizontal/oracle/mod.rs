@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::Ordering;
 use std::time::Instant;
 
+use podfit_api::Amount;
 use scenario::{Metric, Pod, Scenario, Shape, Source, State};
 use stage::Stage;
 use testbed::*;
@@ -111,23 +112,38 @@ fn begin(cluster: &Cluster, stage: &Stage) -> impl Fn() -> Outcomes {
     };
     let generation = |target: &Value| target["metadata"]["generation"].as_i64().unwrap();
     let before = by_name("/apis/apps/v1/replicasets");
+    // 1.33 spells memory in plain bytes. podfit spells it as 1.34 does, with a binary suffix.
+    let spelling_differs = cluster.minor_version() == 33;
     move || {
         let targets = by_name("/apis/apps/v1/replicasets");
         let outcome = |(name, hpa): (String, Value)| {
             let (status, target) = (&hpa["status"], &targets[&name]);
             let condition =
                 |kind| format!("{} {}", hpa.condition(kind)["status"].text(), hpa.condition(kind)["reason"].text());
+            let mut metrics = status["currentMetrics"].items().to_vec();
+            if spelling_differs {
+                metrics.iter_mut().for_each(evaluate_average);
+            }
             let outcome = json!({
                 "replicas": target["spec"]["replicas"],
                 "rescales": generation(target) - generation(&before[&name]),
                 "counts": [status["currentReplicas"].as_i64().unwrap_or(0), status["desiredReplicas"]],
                 "scaled": status["lastScaleTime"].is_string(),
                 "conditions": (["AbleToScale", "ScalingActive", "ScalingLimited"].map(condition)),
-                "metrics": status["currentMetrics"].items(),
+                "metrics": metrics,
             });
             (name, outcome)
         };
         by_name("/apis/autoscaling/v2/horizontalpodautoscalers").into_iter().map(outcome).collect()
+    }
+}
+
+/// Replaces a resource metric's average with its value in thousandths.
+fn evaluate_average(metric: &mut Value) {
+    for kind in ["resource", "containerResource"] {
+        if let Some(average) = metric.pointer_mut(&format!("/{kind}/current/averageValue")) {
+            *average = average.text().parse::<Amount>().unwrap().milli().into();
+        }
     }
 }
 
