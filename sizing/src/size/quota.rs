@@ -1,7 +1,7 @@
 //! ResourceQuotas, as last observed.
 //!
 //! Two ceilings apply. A pod's share is what the namespace's other pods leave, divided over the replicas and a rollout's
-//! surge, so that every replica fits and a rollout completes. And no pod can have more than is free at the moment.
+//! surge, so that every replica fits and a rollout completes. And no pod can have more than is free when it is admitted.
 
 use std::cell::OnceCell;
 use std::collections::HashSet;
@@ -62,7 +62,7 @@ impl<'a> Quotas<'a> {
                 let share = (hard - others).scale(1, sharers.into());
                 let not_yet_freed =
                     charge(pod, purpose, side, resource, resources) - usage(pod, side, resource, |i| resources[i]);
-                let free = free(quota, pod, purpose, side, resource).map_or(Amount::MAX, |free| free - not_yet_freed);
+                let free = room(quota, pod, purpose, side, resource).map_or(Amount::MAX, |free| free - not_yet_freed);
                 let (name, key) = (&quota.meta.name, key(side, resource));
                 let rule = match share <= free {
                     true => format!(
@@ -128,6 +128,20 @@ fn key(side: Side, resource: Resource) -> String {
 /// The lower of what is enforced and what is about to be.
 fn hard(quota: &Quota, side: Side, resource: Resource) -> Option<Amount> {
     [&quota.spec.hard, &quota.status.hard].into_iter().filter_map(|amounts| entry(amounts, side, resource)).min()
+}
+
+/// What will be free at the moment that the quota lets this pod in, if that is known.
+fn room(quota: &Quota, pod: &Pod, purpose: Purpose<'_>, side: Side, resource: Resource) -> Option<Amount> {
+    let unused = free(quota, pod, Purpose::Admit, side, resource)?;
+    let fits_now = usage(pod, side, resource, |index| *pod.containers[index].original()) <= unused;
+    let owner = pod.meta.owner.as_ref().map(|owner| &*owner.kind);
+    match purpose {
+        // It gets in only if room has been made that is not yet observed. Cutting it would leave it small for nothing.
+        Purpose::Admit if !fits_now => None,
+        // These controllers create the replacement while the evicted pod still counts.
+        Purpose::Replace if fits_now && matches!(owner, Some("ReplicaSet" | "ReplicationController")) => Some(unused),
+        _ => free(quota, pod, purpose, side, resource),
+    }
 }
 
 /// What is free for this pod: a pod that exists has its own part too.

@@ -79,6 +79,33 @@ fn a_quota_is_shared_over_replicas_and_surge_and_shrinks_nothing() {
     assert_eq!((scene.evictions, scene.admitted().spec.readable(Memory)), (3, "1Gi".into()));
 }
 
+fn quota_with(scene: &mut Scene, hard: &str, used: &str) {
+    let status = json!({ "hard": { "requests.memory": hard }, "used": { "requests.memory": used } });
+    scene.put("ResourceQuota", "team", json!({ "status": status }));
+}
+
+#[test]
+fn a_new_pod_gets_what_is_free_or_its_share_if_it_must_wait_for_room_anyway() {
+    let mut scene = Scene::new("Recreate", 3, "1", "1Gi");
+    scene.recommend("1", "2560Mi");
+    for (used, size) in [("3Gi", "1280Mi"), ("4000Mi", "1120Mi"), ("4Gi", "1Gi"), ("4864Mi", "1280Mi")] {
+        quota_with(&mut scene, "5Gi", used);
+        assert_eq!(scene.admitted().spec.readable(Memory), size, "with {used} used");
+    }
+}
+
+#[test]
+fn a_pod_is_not_evicted_if_its_replacement_would_start_small_beside_it() {
+    let mut scene = Scene::new("Recreate", 3, "1", "1Gi");
+    scene.recommend("1", "2560Mi");
+    quota_with(&mut scene, "5Gi", "4Gi");
+    assert_eq!((scene.act().capped.unwrap().0, scene.evictions), (Cap::Quota, 0));
+    // Now the replacement cannot start until the old pod has made room.
+    quota_with(&mut scene, "5Gi", "4864Mi");
+    scene.act();
+    assert_eq!(scene.evictions, 1);
+}
+
 #[test]
 fn a_quota_on_limits_counts_too() {
     let mut scene = Scene::new("Recreate", 3, "1", "1Gi/2Gi");
