@@ -1,7 +1,7 @@
 //! `make bench-month`: the recommender's memory and store over a month of rollouts, on a virtual clock.
 //!
 //! The cache, the records and the store are the real ones. Every minute is a pass, and every workload replaces all its
-//! pods once an hour.
+//! pods once an hour. `DAYS` in the environment sets another length.
 
 use std::fs;
 use std::path::Path;
@@ -21,6 +21,7 @@ use serde_json::Value;
 const WORKLOADS: i64 = HOUR / MINUTE;
 
 fn main() -> anyhow::Result<()> {
+    let days = std::env::var("DAYS").map_or(Ok(30), |text| text.parse::<i64>()).context("DAYS is no whole number")?;
     let (flags, directory) = (defaults::<ModelFlags>()?, tempfile::tempdir()?);
     let (store, _) = Store::open(directory.path())?;
     let (mut world, mut records) = (World::default(), Vec::new());
@@ -30,7 +31,7 @@ fn main() -> anyhow::Result<()> {
     }
 
     println!("| Day | Pods so far | Memory, MiB | Store, MiB |\n| --- | --- | --- | --- |");
-    for minute in 0..30 * DAY / MINUTE {
+    for minute in 0..days * DAY / MINUTE {
         let now = START + minute * MINUTE;
         roll_out(&mut world, &records[(minute % WORKLOADS) as usize].0.name, minute / WORKLOADS)?;
         for (key, record) in &mut records {
