@@ -248,10 +248,13 @@ impl<'a> Updater<'a> {
         let plan = podfit_sizing::plan(&world, &vpa, ledger, &context.flags.sizing, &context.flags.update, facts);
         let target = world.space(&key.namespace).workload(&Owner::from(&vpa.spec.target_ref));
         let selector = target.filter(|_| plan.wants_usage).and_then(|workload| workload.selector.clone());
+        let lease_is_unread = lease.is_none();
         drop(world);
 
         let awaits_usage = plan.wants_usage && !usage_is_fresh;
-        if awaits_usage && track.usage.wait(key) {
+        if awaits_usage && track.usage.waiting.is_empty() && self.calls.len() >= SLOTS {
+            self.wait_for_slot(key);
+        } else if awaits_usage && track.usage.wait(key) {
             let key = key.clone();
             let read = async move {
                 let usage = calls::memory_usage(&context.runtime.client, &key.namespace, selector.as_ref()).await;
@@ -262,7 +265,7 @@ impl<'a> Updater<'a> {
             self.calls.push(read.boxed_local());
         }
         let has = |test: fn(&Step) -> bool| plan.steps.iter().any(|(_, step)| test(step));
-        if lease.is_none() && has(|step| matches!(step, Step::Evict { .. })) {
+        if lease_is_unread && has(|step| matches!(step, Step::Evict { .. })) {
             return self.read_lease(key);
         }
         // A resize now and another when the sample comes would be two where one will do. Only a cure does not wait for it.
@@ -270,6 +273,16 @@ impl<'a> Updater<'a> {
             return;
         }
         self.follow(key, &vpa, plan, now);
+    }
+
+    /// A VPA whose usage has just been read goes first, or in a long backlog the reading would be stale by its turn.
+    fn wait_for_slot(&mut self, key: &Key) {
+        let Some(track) = self.tracks.get_mut(key).filter(|track| !track.in_backlog) else { return };
+        track.in_backlog = true;
+        match track.usage.within(USAGE_READING) {
+            Some(_) => self.backlog.push_front(key.clone()),
+            None => self.backlog.push_back(key.clone()),
+        }
     }
 
     fn read_lease(&mut self, key: &Key) {

@@ -108,8 +108,8 @@ impl Updater<'_> {
                 left_over = true;
             }
         }
-        if left_over && !std::mem::replace(&mut track.in_backlog, true) {
-            self.backlog.push_back(key.clone());
+        if left_over {
+            self.wait_for_slot(key);
         }
     }
 

@@ -7,6 +7,7 @@ use std::collections::HashMap;
 use std::convert::Infallible;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::thread::sleep;
 use std::time::Instant;
 
@@ -33,10 +34,11 @@ struct Server {
     templates: Arc<Templates>,
     workloads: usize,
     expiry: Notify,
+    resizes: AtomicU32,
 }
 
 impl Templates {
-    /// Takes them from a cluster in steady state.
+    /// Takes them from a cluster whose pods nothing has resized yet.
     pub fn capture(load: &Load) -> Arc<Self> {
         load.reset_autoscalers();
         let (ns, name) = load.each().next().expect("a workload");
@@ -50,10 +52,16 @@ impl Templates {
         };
         Arc::new(Self(plurals.map(|plural| (plural, texts(plural))).into()))
     }
+
+    /// The same with three times the memory, so that every pod is due to shrink.
+    pub fn oversized(&self) -> Arc<Self> {
+        let enlarge = |texts: &[String]| texts.iter().map(|text| text.replace("\"300Mi\"", "\"900Mi\"")).collect();
+        Arc::new(Self(self.0.iter().map(|(plural, texts)| (*plural, enlarge(texts))).collect()))
+    }
 }
 
-pub fn measure(load: &Load, templates: &Arc<Templates>, workloads: usize, minutes: u32) -> Figures {
-    let server = Arc::new(Server { templates: templates.clone(), workloads, expiry: Notify::new() });
+pub fn measure(load: &Load, label: &str, templates: &Arc<Templates>, workloads: usize, minutes: u32) -> Figures {
+    let server = Arc::new(Server { templates: templates.clone(), workloads, expiry: Notify::new(), resizes: 0.into() });
     let router = axum::Router::new().fallback(answer).with_state(server.clone());
     let port = load.cluster.serve_tls(Ipv4Addr::LOCALHOST, router);
     let kubeconfig = format!("--kubeconfig={}", load.cluster.kubeconfig_for_server(port).display());
@@ -67,8 +75,7 @@ pub fn measure(load: &Load, templates: &Arc<Templates>, workloads: usize, minute
         ("updater", &["--updater-interval=1m", "--use-admission-controller-status=false"]),
         ("webhook", &["--register-webhook=false", &tls[0], &tls[1]]),
     ];
-    let mut record =
-        |name: &str, what: &str, value| figures.record(&format!("{workloads} VPAs: {name}: {what}"), value);
+    let mut record = |name: &str, what: &str, value| figures.record(&format!("{label}: {name}: {what}"), value);
     let running = components.map(|(name, flags)| {
         let start = Instant::now();
         let component = load.cluster.start_component(name, &[&[kubeconfig.as_str()], flags].concat());
@@ -81,7 +88,9 @@ pub fn measure(load: &Load, templates: &Arc<Templates>, workloads: usize, minute
     };
     wait_up_to(seconds(120), "the first passes", || [0, 1].iter().all(|index| passes(*index)[1] > 0.0));
     let first_passes = [0, 1].map(passes);
+    server.resizes.store(0, Ordering::Relaxed);
     let window = watch(&load.cluster, &running.each_ref().map(|component| &**component), minutes);
+    record("updater", "resizes a minute", f64::from(server.resizes.load(Ordering::Relaxed)) / f64::from(minutes));
     for (index, [seconds_before, count_before]) in first_passes.into_iter().enumerate() {
         let [seconds, count] = passes(index);
         record(components[index].0, "seconds for the first pass", seconds_before / count_before);
@@ -114,6 +123,7 @@ async fn answer(
     if uri.path() == "/version" {
         return json!({"major": "1", "minor": "34"}).to_string().into_response();
     }
+    server.resizes.fetch_add(uri.path().ends_with("/resize").into(), Ordering::Relaxed);
     let segments: Vec<_> = uri.path().split('/').skip(if uri.path().starts_with("/apis") { 4 } else { 3 }).collect();
     let (namespace, plural, name) = match segments[..] {
         ["namespaces", namespace, plural, ref rest @ ..] => (Some(number(namespace)), plural, rest.first()),

@@ -34,6 +34,8 @@ fn main() {
     eprintln!("Creating {workloads} workloads and {} pods in {namespaces} namespaces", workloads * REPLICAS);
     let load = Load::create(workloads, namespaces);
 
+    let templates = parts.contains("growth").then(|| growth::Templates::capture(&load));
+
     let (mut ours, mut theirs) = (Figures::default(), Figures::default());
     if parts.contains("vertical") {
         if let Some(dir) = std::env::var_os("PEER") {
@@ -49,11 +51,14 @@ fn main() {
         ours.0.extend(podfit.0);
         theirs.0.extend(built_in.0);
     }
-    if parts.contains("growth") {
-        let templates = growth::Templates::capture(&load);
-        for workloads in [1_500, 15_000] {
-            eprintln!("Measuring podfit at {} pods, on a synthetic API server", workloads * REPLICAS);
-            ours.0.extend(growth::measure(&load, &templates, workloads, minutes).0);
+    if let Some(settled) = templates {
+        let oversized = settled.oversized();
+        for (workloads, state, templates) in
+            [(1_500, "settled", &settled), (15_000, "settled", &settled), (15_000, "oversized", &oversized)]
+        {
+            let label = format!("{} {state} pods", workloads * REPLICAS);
+            eprintln!("Measuring podfit at {label}, on a synthetic API server");
+            ours.0.extend(growth::measure(&load, &label, templates, workloads, minutes).0);
         }
     }
 
