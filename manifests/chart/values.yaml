@@ -66,7 +66,7 @@ hpa:
   replicas: 2
   extraArgs: []
   resources:
-    requests: {cpu: 35m, memory: 96Mi}
+    requests: {cpu: 40m, memory: 96Mi}
   # Acts on HorizontalPodAutoscalers. This is for control planes whose own HPA controller is switched off.
   controller: false
   # Logs what it would do, writes nothing, and serves no external metrics.

@@ -74,6 +74,25 @@ fn a_memory_limit_is_lowered_in_place_or_on_1_33_by_eviction() {
 }
 
 #[test]
+fn when_many_workloads_shrink_at_once_the_first_resize_does_not_wait_for_all_their_usage() {
+    let ns = Namespace::new("crowd");
+    let names: Vec<_> = (0..24).map(|index| format!("web{index:02}")).collect();
+    for name in &names {
+        ns.deploy(name, 1, "10m", "100Mi/200Mi");
+        ns.vpa(name, "InPlace");
+        ns.recommend(name, "10m", "50Mi");
+    }
+    let _updater = ns.start("updater", &["--kube-api-qps=30", "--kube-api-burst=1"]);
+    for name in &names {
+        ns.wait_pods(name, 1, "asking for less", |pod| pod.request("app", "memory") == Some(50 * MI));
+    }
+    let calls = ns.calls();
+    let before = calls.iter().take_while(|call| call.resource != "pods/resize");
+    let reads = before.filter(|call| call.uri.contains("/metrics.k8s.io/")).count();
+    assert!(reads < names.len(), "{reads} reads of usage came before the first resize");
+}
+
+#[test]
 fn a_memory_limit_waits_for_a_usage_sample_while_its_request_goes_ahead() {
     let ns = Namespace::new("unsampled");
     ns.deploy("web", 1, "100m", "1Gi/2Gi");
