@@ -20,7 +20,7 @@ use testbed::*;
 use tokio::sync::Notify;
 
 use crate::Figures;
-use crate::load::Load;
+use crate::load::{Load, MEMORY};
 use crate::meter::{peak_memory, watch};
 
 const WORKLOADS_IN_A_NAMESPACE: usize = 10;
@@ -55,7 +55,8 @@ impl Templates {
 
     /// The same with three times the memory, so that every pod is due to shrink.
     pub fn oversized(&self) -> Arc<Self> {
-        let enlarge = |texts: &[String]| texts.iter().map(|text| text.replace("\"300Mi\"", "\"900Mi\"")).collect();
+        let [settled, tripled] = [MEMORY, 3 * MEMORY].map(|mebibytes| format!(r#""{mebibytes}Mi""#));
+        let enlarge = |texts: &[String]| texts.iter().map(|text| text.replace(&settled, &tripled)).collect();
         Arc::new(Self(self.0.iter().map(|(plural, texts)| (*plural, enlarge(texts))).collect()))
     }
 }

@@ -4,6 +4,8 @@ use jiff::{SignedDuration, Timestamp};
 use testbed::*;
 
 pub const REPLICAS: usize = 10;
+/// Each container's memory request and limit, in MiB.
+pub const MEMORY: u32 = 300;
 const CONTAINERS: [&str; 2] = ["app", "proxy"];
 
 /// A loaded cluster.
@@ -74,7 +76,7 @@ fn realistic_container(name: &str) -> Value {
     let env = (0..8).map(|index| json!({"name": format!("SETTING_{index}"), "value": "https://service.example/path"}));
     let probe = json!({"httpGet": {"path": "/healthz", "port": 8080}});
     let details = json!({"env": env.collect::<Vec<_>>(), "livenessProbe": probe, "readinessProbe": probe});
-    merge(container(name, "150m", "300Mi/300Mi"), details)
+    merge(container(name, "150m", &format!("{MEMORY}Mi/{MEMORY}Mi")), details)
 }
 
 /// What two days of the scripted usage leave in upstream's format.
