@@ -151,7 +151,7 @@ impl Explanation<'_> {
         let planned = plan.steps.iter().map(|(pod, step)| {
             let cell = match step {
                 Step::Settled | Step::Mark(_) => Cell::from(&settled),
-                Step::Hold(hold) if !hold.reason.is_passing() => Cell(page::BAD, step.to_string()),
+                Step::Hold(hold) if !hold.reason.is_transient() => Cell(page::BAD, step.to_string()),
                 _ => Cell(page::NOTABLE, step.to_string()),
             };
             vec![Cell::from(&pod.meta.name), cell]

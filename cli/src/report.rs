@@ -118,7 +118,9 @@ fn tallies<'a>(snapshot: &'a Snapshot, chosen: Option<&HashSet<(&str, &str)>>) -
             for tally in [&mut own, &mut total] {
                 tally.pods += 1;
                 tally.covered += usize::from(vpa.is_some());
-                for (container, resource) in pod.lasting().flat_map(|container| Resource::ALL.map(|r| (container, r))) {
+                for (container, resource) in
+                    pod.long_running().flat_map(|container| Resource::ALL.map(|r| (container, r)))
+                {
                     let sizing = vpa.filter(|vpa| vpa.policy(&container.name).controls(resource));
                     let target = sizing.and_then(|vpa| vpa.recommendation(&container.name)?.target.get(resource));
                     let request = container.current().request(resource);

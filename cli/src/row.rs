@@ -55,7 +55,7 @@ impl<'a> Row<'a> {
         let pods = snapshot.pods(vpa);
         let workload = snapshot.world.space(vpa.ns()).workload(&Owner::from(&vpa.spec.target_ref));
         let template = workload.map_or(&[][..], |workload| &workload.template);
-        let mut names: BTreeSet<_> = (pods.iter().flat_map(|pod| pod.lasting()).map(|container| &*container.name))
+        let mut names: BTreeSet<_> = (pods.iter().flat_map(|pod| pod.long_running()).map(|container| &*container.name))
             .chain(template.iter().map(|(name, _)| &**name))
             .chain(vpa.recommendations().iter().map(|recommendation| recommendation.container_name.as_str()))
             .collect();

@@ -8,7 +8,7 @@ use kube::ResourceExt;
 use podfit_api::Selector;
 use podfit_api::slim::Owner;
 use podfit_api::vpa::Vpa;
-use podfit_world::{Kind, Space, World};
+use podfit_world::{Kind, NamespaceIndex, World};
 
 use crate::connection::Connection;
 
@@ -82,7 +82,7 @@ impl Reference {
         self.kind.is_none() && kind_named(&self.name) != self.name.to_lowercase() && !self.name.contains('.')
     }
 
-    fn selects(&self, space: &Space, vpa: &Vpa) -> bool {
+    fn selects(&self, space: &NamespaceIndex, vpa: &Vpa) -> bool {
         let sizes_pod = || {
             let pod = space.pod(&self.name).filter(|_| self.kind.as_deref() == Some("Pod"));
             pod.and_then(|pod| space.vpa_for(pod)).is_some_and(|winner| winner.name() == vpa.name())

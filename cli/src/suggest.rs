@@ -9,7 +9,7 @@ use podfit_api::{Amount, ByResource, Resource, Resources, Selector};
 use podfit_cluster::watch::Raw;
 use podfit_sizing::size::Purpose;
 use podfit_sizing::{Settings, Sizer};
-use podfit_world::{Kind, Space};
+use podfit_world::{Kind, NamespaceIndex};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -40,7 +40,7 @@ struct Candidate<'a> {
     namespace: &'a str,
     key: &'a Owner,
     api_version: &'static str,
-    space: &'a Space,
+    space: &'a NamespaceIndex,
 }
 
 pub async fn run(args: &Args, connection: &Connection, page: &mut Page) -> anyhow::Result<()> {
@@ -83,7 +83,7 @@ fn candidates<'a>(args: &Args, snapshot: &'a Snapshot) -> Vec<Candidate<'a>> {
     for (namespace, space) in snapshot.world.spaces() {
         for (key, workload) in space.workloads() {
             let is_named = args.names.iter().any(|name| name.names(key));
-            let is_lasting = match (&*key.kind, &workload.meta.owner) {
+            let is_long_running = match (&*key.kind, &workload.meta.owner) {
                 (_, Some(owner)) if is_workload_kind(&owner.kind) => false,
                 ("Job", None) => is_named,
                 ("Job" | "ReplicaSet", Some(_)) => false,
@@ -91,7 +91,9 @@ fn candidates<'a>(args: &Args, snapshot: &'a Snapshot) -> Vec<Candidate<'a>> {
             };
             let is_chosen = (is_named || args.names.is_empty())
                 && args.selector.as_ref().is_none_or(|selector| selector.matches(&workload.meta.labels));
-            if let Some(kind) = Kind::named(&key.kind).filter(|_| is_lasting && is_chosen && !workload.meta.deleting) {
+            if let Some(kind) =
+                Kind::named(&key.kind).filter(|_| is_long_running && is_chosen && !workload.meta.deleting)
+            {
                 candidates.push(Candidate { namespace, key, api_version: kind.names().1, space });
             }
         }

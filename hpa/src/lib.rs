@@ -9,7 +9,6 @@
 mod adapter;
 mod autoscaler;
 mod controller;
-pub mod engine;
 mod flags;
 mod hpa;
 mod instruments;
@@ -31,6 +30,7 @@ use podfit_cluster::Runtime;
 
 use flags::Mode;
 pub use flags::{Flags, PROGRAM};
+pub use podfit_replicas as engine;
 use worker::Worker;
 
 /// Runs the worker until it is told to stop.

@@ -13,7 +13,7 @@ use podfit_api::Selector;
 use podfit_api::slim::{Owner, Pod, Workload};
 use podfit_api::vpa::TargetRef;
 use podfit_cluster::scale::{self, Finder};
-use podfit_cluster::{Cache, Kind, Space, status_code};
+use podfit_cluster::{Cache, Kind, NamespaceIndex, status_code};
 
 use crate::request::{MANAGER, explain};
 use crate::turnstile::Turnstile;
@@ -111,7 +111,7 @@ impl Targets {
 
 /// The pods that the target owns, whatever others share their labels. A target that is seen to own none has its
 /// selector's: any, if it is of a custom kind whose insides are hidden, or else those that nobody owns.
-fn pods(space: &Space, target: &Reference, selector: &Selector) -> Vec<Arc<Pod>> {
+fn pods(space: &NamespaceIndex, target: &Reference, selector: &Selector) -> Vec<Arc<Pod>> {
     let selected = |pod: &&Arc<Pod>| selector.matches(&pod.meta.labels);
     let owned: Vec<_> = space.pods_of(&owner(target)).into_iter().filter(selected).cloned().collect();
     if !owned.is_empty() {

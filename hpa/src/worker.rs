@@ -9,7 +9,7 @@ use k8s_openapi::api::autoscaling::v2::{CrossVersionObjectReference, HorizontalP
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::api::ObjectMeta;
 use podfit_cluster::watch::Source;
-use podfit_cluster::{Cache, Events, Kind, Leader, Runtime, Subject};
+use podfit_cluster::{Cache, EventTarget, Events, Kind, Leader, Runtime};
 use tokio::time::Instant;
 
 use crate::autoscaler::Readers;
@@ -59,7 +59,7 @@ pub struct Actor {
     pub namespace: String,
     /// Its name.
     pub name: String,
-    subject: Subject,
+    subject: EventTarget,
 }
 
 impl Actor {
@@ -71,7 +71,7 @@ impl Actor {
             kind: kind.clone(),
             namespace: namespace.clone().unwrap_or_default(),
             name: name.clone().unwrap_or_default(),
-            subject: Subject(ObjectReference {
+            subject: EventTarget(ObjectReference {
                 api_version,
                 kind: Some(kind),
                 namespace,

@@ -2,7 +2,7 @@
 
 use podfit_api::Resource;
 use podfit_api::annotations::Tuning;
-use podfit_api::slim::{Container, Owner, Pod, Scaler, Workload};
+use podfit_api::slim::{Container, HorizontalAutoscaler, Owner, Pod, Workload};
 use podfit_api::vpa::Vpa;
 use podfit_cluster::World;
 use podfit_model::{Cause, Kill, Settings};
@@ -23,7 +23,7 @@ pub struct Subject<'a> {
     /// An older VPA that wins some of those pods.
     pub rival: Option<&'a str>,
     /// The horizontal autoscaler that scales the target by utilisation.
-    pub scaler: Option<&'a Scaler>,
+    pub scaler: Option<&'a HorizontalAutoscaler>,
     pub nodes: u32,
     pub flags: &'a ModelFlags,
 }
@@ -48,7 +48,7 @@ impl<'a> Subject<'a> {
 
     /// The OOM kills that a pod's status shows, by container.
     pub fn kills_in<'p>(&self, pod: &'p Pod) -> impl Iterator<Item = (&'p str, Kill)> {
-        pod.lasting().filter_map(|container| Some((&*container.name, kill_of(container, self.vpa)?)))
+        pod.long_running().filter_map(|container| Some((&*container.name, kill_of(container, self.vpa)?)))
     }
 
     /// The settings for one container. Its share of the pod minimum depends on how many others are sized.
@@ -65,7 +65,7 @@ impl<'a> Subject<'a> {
                 names.insert(index, name);
             }
         };
-        self.pods.iter().flat_map(|pod| pod.lasting()).for_each(|container| add(&*container.name));
+        self.pods.iter().flat_map(|pod| pod.long_running()).for_each(|container| add(&*container.name));
         if self.pods.is_empty() {
             let template = self.workload.iter().flat_map(|workload| &workload.template);
             template.for_each(|(name, _)| add(&**name));

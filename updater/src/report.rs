@@ -63,7 +63,7 @@ impl Report {
             }
         }
         if let Some((pod, hold)) =
-            plan.hold().filter(|(_, hold)| !hold.reason.is_passing() && !earlier_holds.contains(&hold.reason))
+            plan.hold().filter(|(_, hold)| !hold.reason.is_transient() && !earlier_holds.contains(&hold.reason))
         {
             tracing::info!(
                 "{}: pod {} is held back ({}): {}",

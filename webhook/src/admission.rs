@@ -19,14 +19,14 @@ pub struct Admission {
 
 /// What a request is about.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Subject {
+pub enum RequestKind {
     NewPod,
     Vpa,
     /// Anything else that someone's own registration sends here.
     Other,
 }
 
-impl Subject {
+impl RequestKind {
     pub fn of(request: &Request<'_>) -> Self {
         match (&*request.resource.group, &*request.resource.resource, &*request.sub_resource, &*request.operation) {
             ("", "pods", "", "CREATE") => Self::NewPod,
@@ -40,16 +40,16 @@ impl Admission {
     /// On an error the caller admits the object as it is.
     pub fn review(&self, request: &Request<'_>) -> anyhow::Result<Verdict> {
         let object = || request.object.context("the review has no object");
-        match Subject::of(request) {
+        match RequestKind::of(request) {
             _ if !self.scope.contains(&request.namespace) => Ok(Verdict::default()),
-            Subject::NewPod => self.pod(&request.namespace, object()?),
-            Subject::Vpa if heartbeat::is_probe(request) => Ok(heartbeat::answer(&self.cache)),
-            Subject::Vpa => {
+            RequestKind::NewPod => self.pod(&request.namespace, object()?),
+            RequestKind::Vpa if heartbeat::is_probe(request) => Ok(heartbeat::answer(&self.cache)),
+            RequestKind::Vpa => {
                 let old = request.old_object.map(|old| serde_json::from_str(old.get())).transpose()?;
                 let new = serde_json::from_str(object()?.get())?;
                 Ok(vpa::review(self.cache.read().space(&request.namespace), &new, old.as_ref(), self.settings.gates))
             }
-            Subject::Other => Ok(Verdict::default()),
+            RequestKind::Other => Ok(Verdict::default()),
         }
     }
 

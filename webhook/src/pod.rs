@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use podfit_api::annotations::REQUIRE_VPA;
 use podfit_api::slim::Pod;
 use podfit_api::vpa::Vpa;
-use podfit_cluster::{Space, World};
+use podfit_cluster::{NamespaceIndex, World};
 use podfit_sizing::{Settings, admit};
 
 use crate::patch::Patch;
@@ -24,7 +24,7 @@ pub fn size(world: &World, vpa: &Vpa, pod: &Pod, settings: &Settings, now: Times
 /// Refuses a pod that no VPA covers, if its namespace asks for that.
 ///
 /// A VPA that cannot be read may be the one that covers it. A mirror pod runs already, and refusing it would only hide it.
-pub fn require_vpa(space: &Space, pod: &Pod) -> Option<Refusal> {
+pub fn require_vpa(space: &NamespaceIndex, pod: &Pod) -> Option<Refusal> {
     let required = space.namespace()?.meta.labels.get(REQUIRE_VPA)?.eq_ignore_ascii_case("true");
     if !required || pod.traits.mirror || space.unreadable_vpas().next().is_some() {
         return None;

@@ -14,7 +14,7 @@ use futures::TryStreamExt;
 use podfit_cluster::metrics::{Counters, EXECUTION_BUCKETS, Histograms, Metrics, REQUEST_BUCKETS};
 use tokio::sync::Semaphore;
 
-use crate::admission::{Admission, Subject};
+use crate::admission::{Admission, RequestKind};
 use crate::review::{Refusal, Request, Verdict};
 
 /// The API server takes objects of up to 3 MiB, and the review of an update holds two.
@@ -66,7 +66,7 @@ async fn handle(State(server): State<Arc<Server>>, body: Body) -> Response {
             let (status, reason, message) = fault.explain();
             tracing::debug!("refused a request: {message}");
             server.count_refusal(reason);
-            server.observe(Subject::Other, "error", started);
+            server.observe(RequestKind::Other, "error", started);
             (status, message).into_response()
         }
     }
@@ -111,7 +111,7 @@ impl Server {
             Some(Refusal::Invalid(_)) => self.count_refusal("InvalidVpa"),
             None => {}
         }
-        self.observe(Subject::of(&request), status, started);
+        self.observe(RequestKind::of(&request), status, started);
         request.answer(&verdict).map_err(malformed)
     }
 
@@ -119,14 +119,14 @@ impl Server {
         self.refusals.get_or_create(&vec![("reason", reason.into())]).inc();
     }
 
-    fn observe(&self, subject: Subject, status: &str, started: Instant) {
-        if subject == Subject::NewPod {
+    fn observe(&self, subject: RequestKind, status: &str, started: Instant) {
+        if subject == RequestKind::NewPod {
             self.pods.get_or_create(&vec![("applied", (status == "applied").to_string())]).inc();
         }
         let resource = match subject {
-            Subject::NewPod => "Pod",
-            Subject::Vpa => "VPA",
-            Subject::Other => "unknown",
+            RequestKind::NewPod => "Pod",
+            RequestKind::Vpa => "VPA",
+            RequestKind::Other => "unknown",
         };
         let (labels, seconds) = (vec![("status", status.into()), ("resource", resource.into())], started.elapsed());
         self.admission_latency.get_or_create(&labels).observe(seconds.as_secs_f64());

@@ -1,7 +1,7 @@
 //! The verdict on a VerticalPodAutoscaler that is being created or changed.
 
 use podfit_api::vpa::{Findings, Gates, Vpa, validate};
-use podfit_cluster::Space;
+use podfit_cluster::NamespaceIndex;
 use podfit_sizing::policy_conflicts;
 use serde_json::{Value, json};
 
@@ -9,7 +9,7 @@ use crate::patch::Patch;
 use crate::review::{Refusal, Verdict};
 
 /// Refuses a VPA with all its faults, or admits it with warnings and with the default update mode written out.
-pub fn review(space: &Space, new: &Value, old: Option<&Value>, gates: Gates) -> Verdict {
+pub fn review(space: &NamespaceIndex, new: &Value, old: Option<&Value>, gates: Gates) -> Verdict {
     let (vpa, old) = (read(new), old.map(read));
     let Findings { errors, mut warnings } = match (&vpa, &old) {
         (Ok(vpa), _) => validate(vpa, old.as_ref().and_then(|old| old.as_ref().ok()), gates),
@@ -52,7 +52,7 @@ mod tests {
     }
 
     fn faults(new: &Value, old: Option<&Value>) -> String {
-        match review(&Space::default(), new, old, Gates::default()).refusal {
+        match review(&NamespaceIndex::default(), new, old, Gates::default()).refusal {
             Some(Refusal::Invalid(faults)) => faults.join("\n"),
             _ => String::new(),
         }
@@ -75,7 +75,7 @@ mod tests {
     #[test]
     fn an_object_that_was_stored_unreadable_can_be_edited_but_a_good_one_cannot_be_spoilt() {
         let bad = vpa(json!({ "updatePolicy": { "updateMode": "Sometimes" } }));
-        let verdict = review(&Space::default(), &bad, Some(&bad), Gates::default());
+        let verdict = review(&NamespaceIndex::default(), &bad, Some(&bad), Gates::default());
         assert_eq!((verdict.refusal, verdict.warnings.len()), (None, 1));
         assert_ne!(faults(&bad, Some(&vpa(json!({})))), "");
     }

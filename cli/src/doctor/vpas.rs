@@ -7,7 +7,7 @@ use podfit_api::duration::elapsed;
 use podfit_api::slim::{Owner, Pdb, Phase};
 use podfit_api::vpa::{Gates, UpdateMode, Vpa, condition, validate};
 use podfit_sizing::policy_conflicts;
-use podfit_world::Space;
+use podfit_world::NamespaceIndex;
 
 use super::{Check, Finding, Level};
 use crate::page::count;
@@ -20,7 +20,7 @@ const FIRST_STATUS: Duration = Duration::from_secs(300);
 
 /// What one check finds wrong with one VPA: how bad it is, what it is, and the cure.
 type Flaws = Vec<(Level, String, String)>;
-type Test = fn(&Snapshot, &Space, &Vpa) -> Flaws;
+type Test = fn(&Snapshot, &NamespaceIndex, &Vpa) -> Flaws;
 
 pub fn all(snapshot: &Snapshot, vpas: &[&Vpa], scope: &str) -> Vec<Finding> {
     let in_place = match snapshot.kubernetes_minor {
@@ -50,9 +50,10 @@ pub fn all(snapshot: &Snapshot, vpas: &[&Vpa], scope: &str) -> Vec<Finding> {
     findings.chain(unreadable).collect()
 }
 
-fn resizes(snapshot: &Snapshot, _: &Space, vpa: &Vpa) -> Flaws {
+fn resizes(snapshot: &Snapshot, _: &NamespaceIndex, vpa: &Vpa) -> Flaws {
     let running = snapshot.pods(vpa).into_iter().filter(|pod| pod.phase == Phase::Running);
-    let mut silent = running.filter(|pod| pod.lasting().any(|it| it.running_since.is_some() && !it.reports_resources));
+    let mut silent =
+        running.filter(|pod| pod.long_running().any(|it| it.running_since.is_some() && !it.reports_resources));
     let flaw = match silent.next() {
         _ if !vpa.mode().resizes() => return Vec::new(),
         _ if snapshot.kubernetes_minor < FIRST_RESIZING_MINOR => {
@@ -65,7 +66,7 @@ fn resizes(snapshot: &Snapshot, _: &Space, vpa: &Vpa) -> Flaws {
     vec![(level, flaw, format!("upgrade to Kubernetes 1.{FIRST_RESIZING_MINOR} or later, or use updateMode Recreate"))]
 }
 
-fn settings(_: &Snapshot, space: &Space, vpa: &Vpa) -> Flaws {
+fn settings(_: &Snapshot, space: &NamespaceIndex, vpa: &Vpa) -> Flaws {
     let found = validate(vpa, None, Gates::default());
     let cure = format!("kubectl edit vpa {} -n {}", vpa.name(), vpa.ns());
     let errors = found.errors.into_iter().chain(policy_conflicts(space, vpa)).map(|error| (Level::Fault, error));
@@ -73,7 +74,7 @@ fn settings(_: &Snapshot, space: &Space, vpa: &Vpa) -> Flaws {
     errors.chain(warnings).map(|(level, flaw)| (level, flaw, cure.clone())).collect()
 }
 
-fn target(_: &Snapshot, space: &Space, vpa: &Vpa) -> Flaws {
+fn target(_: &Snapshot, space: &NamespaceIndex, vpa: &Vpa) -> Flaws {
     let Some(fault) = space.target_fault(vpa) else { return Vec::new() };
     let (flaw, cure) = fault.split_once("; ").unwrap_or((&fault, "check that you may get the target's /scale"));
     // Pods that the target owns are sized even while its scale cannot be read.
@@ -81,7 +82,7 @@ fn target(_: &Snapshot, space: &Space, vpa: &Vpa) -> Flaws {
     vec![(if owns_pods { Level::Warning } else { Level::Fault }, flaw.into(), cure.into())]
 }
 
-fn overlaps(_: &Snapshot, space: &Space, vpa: &Vpa) -> Flaws {
+fn overlaps(_: &Snapshot, space: &NamespaceIndex, vpa: &Vpa) -> Flaws {
     let pods = space.pods_of(&Owner::from(&vpa.spec.target_ref));
     let winners = pods.iter().filter_map(|pod| space.vpa_for(pod)).map(|winner| winner.name());
     let winners: BTreeSet<_> = winners.filter(|winner| *winner != vpa.name()).collect();
@@ -93,7 +94,7 @@ fn overlaps(_: &Snapshot, space: &Space, vpa: &Vpa) -> Flaws {
         .collect()
 }
 
-fn status(snapshot: &Snapshot, _: &Space, vpa: &Vpa) -> Flaws {
+fn status(snapshot: &Snapshot, _: &NamespaceIndex, vpa: &Vpa) -> Flaws {
     let age = vpa.metadata.creation_timestamp.as_ref().map(|made| elapsed(made.0, snapshot.now));
     let is_served = !vpa.recommendations().is_empty()
         || vpa.conditions().iter().any(|condition| condition.type_ == condition::RECOMMENDATION_PROVIDED);
@@ -105,7 +106,7 @@ fn status(snapshot: &Snapshot, _: &Space, vpa: &Vpa) -> Flaws {
     vec![(Level::Fault, "no recommender has written its status".into(), cure)]
 }
 
-fn budgets(snapshot: &Snapshot, space: &Space, vpa: &Vpa) -> Flaws {
+fn budgets(snapshot: &Snapshot, space: &NamespaceIndex, vpa: &Vpa) -> Flaws {
     let level = match vpa.mode() {
         UpdateMode::Recreate => Level::Fault,
         // It evicts only when a resize fails.

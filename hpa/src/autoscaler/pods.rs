@@ -59,7 +59,7 @@ impl Gauge<'_> {
         let (resource, name) = (self.resource, self.resource.name());
         if let Some(wanted) = self.container {
             // A pod without the container, as while a rollout renames it, requests nothing and has no sample.
-            let Some(container) = pod.lasting().find(|container| *container.name == *wanted) else {
+            let Some(container) = pod.long_running().find(|container| *container.name == *wanted) else {
                 return Ok((Amount::ZERO, Vec::new()));
             };
             let request = container.spec.requests[resource];
@@ -71,7 +71,8 @@ impl Gauge<'_> {
         if Resource::ALL.iter().any(|resource| pod.traits.resources.requests[*resource].is_some()) {
             return Ok((pod.request_with(resource, |index| pod.containers[index].spec), Vec::new()));
         }
-        let (counted, left_out): (Vec<_>, Vec<_>) = pod.lasting().partition(|it| it.spec.requests[resource].is_some());
+        let (counted, left_out): (Vec<_>, Vec<_>) =
+            pod.long_running().partition(|it| it.spec.requests[resource].is_some());
         ensure!(!counted.is_empty(), "a pod has no {name} request; set one, or use an AverageValue target");
         let request = counted.iter().fold(Amount::ZERO, |sum, container| sum + container.spec.request(resource));
         Ok((request, left_out.iter().map(|container| &*container.name).collect()))

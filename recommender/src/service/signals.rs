@@ -59,7 +59,7 @@ impl Signals {
             Change::Pod { old, new: Some(pod) } => {
                 let killed_at = |pod: &Pod, name: &str| Some(pod.container(name)?.oom_kill.as_ref()?.at);
                 let is_news = |name| killed_at(pod, name) > old.as_ref().and_then(|old| killed_at(old, name));
-                if pod.lasting().any(|container| container.oom_kill.is_some() && is_news(&container.name)) {
+                if pod.long_running().any(|container| container.oom_kill.is_some() && is_news(&container.name)) {
                     self.report(world, pod, &[]);
                 }
             }

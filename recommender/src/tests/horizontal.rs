@@ -1,8 +1,8 @@
 //! A VPA and an HPA on the same CPU, in a closed loop: the real recommender, update rule and replica engine, for a week.
 
 use podfit_api::Resource::Cpu;
-use podfit_hpa::engine::{self, PodTarget, Rules, Situation, Warmup};
 use podfit_model::DAY;
+use podfit_replicas::{self as engine, PodTarget, Rules, Situation, Warmup};
 
 use super::*;
 

@@ -211,7 +211,7 @@ fn judge_resize(ns: &Api, world: &mut World, vpa: &Vpa, pod: &Value, tally: &mut
 
     let (slim, now) = (parse::<Pod>(&running), Timestamp::now());
     let memory_by_container =
-        slim.lasting().map(|container| (container.name.to_string(), Resource::Memory.amount(20 * MI))).collect();
+        slim.long_running().map(|container| (container.name.to_string(), Resource::Memory.amount(20 * MI))).collect();
     let usage = HashMap::from([(running.name().to_owned(), Sample { at: now, memory_by_container })]);
     static MINOR: OnceLock<u32> = OnceLock::new();
     let kubernetes_minor = *MINOR.get_or_init(|| ns.minor_version());

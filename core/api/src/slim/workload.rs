@@ -1,0 +1,133 @@
+//! The controllers that own pods.
+
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{Count, Meta, Pod};
+use crate::{Labels, Resources, Selector};
+
+/// The built-in controllers: kind, API version and plural.
+pub const WORKLOAD_KINDS: [(&str, &str, &str); 7] = [
+    ("Deployment", "apps/v1", "deployments"),
+    ("ReplicaSet", "apps/v1", "replicasets"),
+    ("StatefulSet", "apps/v1", "statefulsets"),
+    ("DaemonSet", "apps/v1", "daemonsets"),
+    ("Job", "batch/v1", "jobs"),
+    ("CronJob", "batch/v1", "cronjobs"),
+    ("ReplicationController", "v1", "replicationcontrollers"),
+];
+
+pub fn is_workload_kind(kind: &str) -> bool {
+    WORKLOAD_KINDS.iter().any(|(known, ..)| *known == kind)
+}
+
+/// Any of the [`WORKLOAD_KINDS`], or a custom kind as its `/scale` subresource shows it.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(from = "Json")]
+pub struct Workload {
+    pub meta: Meta,
+    /// The pods it wants. Jobs and CronJobs have no such figure.
+    pub replicas: Option<u32>,
+    /// The pods it has, by its own count.
+    pub current_replicas: u32,
+    /// The extra pods that a rollout may add.
+    pub surge: u32,
+    /// Whether it is a StatefulSet that creates a pod only while all those before it are Ready.
+    pub ordered: bool,
+    pub selector: Option<Selector>,
+    /// The name and resources of each long-running container in its pod template.
+    pub template: Box<[(Arc<str>, Resources)]>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Json {
+    metadata: Meta,
+    spec: Spec,
+    status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    replicas: Option<u32>,
+    selector: Option<Value>,
+    template: Option<Pod>,
+    job_template: Option<Box<Json>>,
+    #[serde(alias = "updateStrategy")]
+    strategy: Strategy,
+    pod_management_policy: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Strategy {
+    rolling_update: Option<RollingUpdate>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct RollingUpdate {
+    max_surge: Option<Count>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Status {
+    replicas: u32,
+    desired_number_scheduled: Option<u32>,
+    /// Only a Scale has it.
+    selector: Option<String>,
+}
+
+impl From<Json> for Workload {
+    fn from(Json { metadata, spec, status }: Json) -> Self {
+        let replicas = spec.replicas.or(status.desired_number_scheduled);
+        let surge = spec.strategy.rolling_update.and_then(|update| update.max_surge);
+        let template = spec.template.or(spec.job_template.and_then(|job| job.spec.template)).unwrap_or_default();
+        // A ReplicationController's selector is a plain map of labels.
+        let structured = |json: Value| match Labels::deserialize(&json) {
+            Ok(labels) => Some(Selector::from(&labels)),
+            Err(_) => Selector::deserialize(&json).ok(),
+        };
+        let selector = spec.selector.and_then(structured).or_else(|| status.selector?.parse().ok());
+        Self {
+            meta: metadata,
+            replicas,
+            current_replicas: status.replicas,
+            surge: surge.map_or(0, |surge| surge.of(replicas.unwrap_or(0))),
+            ordered: spec.pod_management_policy.as_deref() == Some("OrderedReady"),
+            selector: selector.filter(|selector| !selector.is_empty()),
+            template: template.long_running().map(|container| (container.name.clone(), container.spec)).collect(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn every_kind_gives_its_replicas_surge_and_selector() {
+        let surging = json!({ "rollingUpdate": { "maxSurge": "25%" } });
+        let selector = json!({ "matchLabels": { "app": "web" } });
+        for (json, replicas, surge) in [
+            (json!({ "spec": { "replicas": 3, "selector": selector, "strategy": surging } }), 3, 1),
+            (
+                json!({ "spec": { "selector": selector, "updateStrategy": surging }, "status": { "desiredNumberScheduled": 9 } }),
+                9,
+                3,
+            ),
+            (json!({ "spec": { "replicas": 2, "selector": { "app": "web" } } }), 2, 0),
+            (json!({ "spec": { "replicas": 5 }, "status": { "selector": "app=web" } }), 5, 0),
+        ] {
+            let workload = Workload::deserialize(&json).unwrap();
+            assert_eq!((workload.replicas, workload.surge), (Some(replicas), surge), "{json}");
+            assert_eq!(workload.selector.unwrap().to_string(), "app=web");
+        }
+    }
+}

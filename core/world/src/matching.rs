@@ -1,0 +1,242 @@
+//! Which pods belong to a target, and which VPA a pod belongs to.
+//!
+//! Ownership decides, not labels: a target may be anywhere in a pod's chain of controllers, and two workloads with the
+//! same labels never share pods. A selector counts only for custom kinds, whose insides podfit cannot see.
+
+use std::sync::Arc;
+
+use podfit_api::Selector;
+use podfit_api::slim::{Owner, Pod, is_workload_kind};
+use podfit_api::vpa::{UpdateMode, Vpa};
+
+use crate::NamespaceIndex;
+
+/// Longer chains of owners are cycles.
+const LONGEST_CHAIN: usize = 8;
+
+impl NamespaceIndex {
+    /// The pod's controller, that one's controller, and so on.
+    pub fn owners<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a Owner> {
+        std::iter::successors(pod.meta.owner.as_ref(), |child| self.parent(child)).take(LONGEST_CHAIN)
+    }
+
+    /// All the target's pods, finished and terminating ones included, in no particular order.
+    pub fn pods_of(&self, target: &Owner) -> Vec<&Arc<Pod>> {
+        if &*target.kind == "Pod" {
+            return self.pod(&target.name).into_iter().collect();
+        }
+        let mut pods = Vec::new();
+        self.descend(target, LONGEST_CHAIN, &mut pods);
+        if self.custom_selector(target).is_some() {
+            let mut opaque: Vec<_> = self.pods_by_owner.keys().chain(self.workloads_by_owner.keys()).collect();
+            opaque.retain(|owner| may_stand_between(owner, target));
+            opaque.sort();
+            opaque.dedup();
+            opaque.into_iter().for_each(|owner| self.descend(owner, LONGEST_CHAIN, &mut pods));
+            pods.retain(|pod| self.belongs(pod, target));
+        }
+        pods
+    }
+
+    /// Every VPA whose target the pod belongs to, the one that wins first.
+    ///
+    /// The oldest wins, then the first by name. One that is Off and has no boost only watches, so it comes after those
+    /// that act.
+    pub fn vpas_for(&self, pod: &Pod) -> Vec<&Arc<Vpa>> {
+        let itself = Owner::new("Pod", &pod.meta.name);
+        let by_owner = self.owners(pod).filter(|owner| self.custom_selector(owner).is_none());
+        let by_selector =
+            self.scales.keys().filter(|target| self.custom_selector(target).is_some() && self.belongs(pod, target));
+        let mut vpas: Vec<_> = by_owner.chain(by_selector).flat_map(|target| self.vpas_by_target.get(target)).collect();
+        vpas.extend(self.vpas_by_target.get(&itself));
+        vpas.sort_by_key(|&vpa| {
+            let only_watches = vpa.mode() == UpdateMode::Off && !vpa.has_boost();
+            (only_watches, vpa.metadata.creation_timestamp.as_ref().map(|time| time.0), vpa.name())
+        });
+        vpas
+    }
+
+    /// The one VPA that may change this pod.
+    pub fn vpa_for(&self, pod: &Pod) -> Option<&Arc<Vpa>> {
+        self.vpas_for(pod).first().copied()
+    }
+
+    /// Why the VPA's target cannot be read, if it cannot. Pods that it owns are matched all the same.
+    pub fn target_fault(&self, vpa: &Vpa) -> Option<String> {
+        let target = Owner::from(&vpa.spec.target_ref);
+        if !vpa.spec.target_ref.is_built_in() {
+            return self.scale(&target)?.as_ref().err().cloned();
+        }
+        let missing = is_workload_kind(&target.kind) && !self.workloads.contains_key(&target);
+        missing
+            .then(|| format!("{target} does not exist in namespace {}; create it or correct spec.targetRef", vpa.ns()))
+    }
+
+    fn parent(&self, child: &Owner) -> Option<&Owner> {
+        if let Some(workload) = self.workloads.get(child) {
+            return workload.meta.owner.as_ref();
+        }
+        // The first pod of a rollout or of a scheduled run can arrive before the watch brings its controller, whose name
+        // is its parent's and a suffix.
+        let (parent, _) = child.name.rsplit_once('-')?;
+        match &*child.kind {
+            "ReplicaSet" => self.workloads.get_key_value(&Owner::new("Deployment", parent)).map(|(key, _)| key),
+            "Job" => self.workloads.get_key_value(&Owner::new("CronJob", parent)).map(|(key, _)| key),
+            _ => None,
+        }
+    }
+
+    fn descend<'a>(&'a self, owner: &Owner, depth: usize, pods: &mut Vec<&'a Arc<Pod>>) {
+        pods.extend(self.pods_by_owner.get(owner));
+        for child in self.workloads_by_owner.get(owner).iter().filter(|_| depth > 1) {
+            self.descend(child, depth - 1, pods);
+        }
+    }
+
+    fn custom_selector(&self, target: &Owner) -> Option<&Selector> {
+        self.scales.get(target)?.as_ref().ok()?.selector.as_ref()
+    }
+
+    /// For a custom target that has a selector. An operator may own pods of several roles, and the selector says which
+    /// it scales. But ReplicaSets right under it are revisions of one template, all its own wherever a blue/green rollout
+    /// has put the selector.
+    fn belongs(&self, pod: &Pod, target: &Owner) -> bool {
+        let selected = self.custom_selector(target).is_some_and(|selector| selector.matches(&pod.meta.labels));
+        let chain: Vec<_> = self.owners(pod).collect();
+        match chain[..] {
+            [revision, owner] if owner == target && &*revision.kind == "ReplicaSet" => true,
+            [.., top] => selected && (top == target || may_stand_between(top, target)),
+            [] => false,
+        }
+    }
+}
+
+/// Whether `owner` is of a custom kind, which `target` may own without podfit seeing it.
+fn may_stand_between(owner: &Owner, target: &Owner) -> bool {
+    !is_workload_kind(&owner.kind) && &*owner.kind != "Node" && owner.kind != target.kind
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::{Kind, Object, World};
+
+    fn key(text: &str) -> Owner {
+        let (kind, name) = text.split_once('/').unwrap();
+        Owner::new(kind, name)
+    }
+
+    /// Adds `Kind/name`, controlled by `owner` unless that is empty.
+    fn add(world: &mut World, object: &str, owner: &str, mut json: Value) {
+        let object = key(object);
+        json["metadata"]["name"] = json!(object.name);
+        json["metadata"]["namespace"] = json!("ns");
+        if let Some((kind, name)) = owner.split_once('/') {
+            json["metadata"]["ownerReferences"] = json!([{ "kind": kind, "name": name, "controller": true }]);
+        }
+        world.apply(Object::parse(Kind::named(&object.kind).unwrap(), &json.to_string()).unwrap());
+    }
+
+    fn add_vpa(world: &mut World, name: &str, target: &str, mode: &str, year: u32) {
+        let Owner { kind, name: target } = key(target);
+        let json = json!({
+            "metadata": { "creationTimestamp": format!("{year}-01-01T00:00:00Z") },
+            "spec": { "targetRef": { "kind": kind, "name": target }, "updatePolicy": { "updateMode": mode } },
+        });
+        add(world, &format!("VerticalPodAutoscaler/{name}"), "", json);
+    }
+
+    fn set_selector(world: &mut World, target: &str, selector: &str) {
+        let scale = serde_json::from_value(json!({ "status": { "selector": selector } })).unwrap();
+        assert!(world.set_scale("ns", &key(target), Ok(scale)));
+    }
+
+    fn winner<'a>(world: &'a World, pod: &str) -> Option<&'a str> {
+        let space = world.space("ns");
+        space.vpa_for(space.pod(pod).unwrap()).map(|vpa| vpa.name())
+    }
+
+    fn pods(world: &World, target: &str) -> Vec<String> {
+        let mut names: Vec<_> =
+            world.space("ns").pods_of(&key(target)).iter().map(|pod| pod.meta.name.to_string()).collect();
+        names.sort();
+        names
+    }
+
+    fn labelled(role: &str) -> Value {
+        json!({ "metadata": { "labels": { "role": role } } })
+    }
+
+    #[test]
+    fn the_target_may_be_anywhere_in_the_chain_and_the_oldest_vpa_that_acts_wins() {
+        let mut world = World::default();
+        add(&mut world, "StatefulSet/db", "Database/db", json!({}));
+        add(&mut world, "Pod/db-0", "StatefulSet/db", json!({}));
+        add_vpa(&mut world, "watcher", "StatefulSet/db", "Off", 2020);
+        assert_eq!(winner(&world, "db-0"), Some("watcher"));
+        add_vpa(&mut world, "young", "Database/db", "Recreate", 2022);
+        assert_eq!(winner(&world, "db-0"), Some("young"));
+        add_vpa(&mut world, "old", "StatefulSet/db", "Initial", 2021);
+        assert_eq!(winner(&world, "db-0"), Some("old"));
+        assert_eq!(pods(&world, "Database/db"), ["db-0"]);
+    }
+
+    #[test]
+    fn a_pod_that_arrives_before_its_replica_set_finds_its_deployment() {
+        let mut world = World::default();
+        add(&mut world, "Deployment/web", "", json!({}));
+        add_vpa(&mut world, "web", "Deployment/web", "Recreate", 2020);
+        add(&mut world, "Pod/a", "ReplicaSet/web-5d8f", json!({}));
+        assert_eq!(winner(&world, "a"), Some("web"));
+        add(&mut world, "ReplicaSet/web-5d8f", "", json!({}));
+        assert_eq!(winner(&world, "a"), None);
+    }
+
+    #[test]
+    fn preview_pods_of_a_blue_green_rollout_belong_to_it() {
+        let mut world = World::default();
+        add_vpa(&mut world, "web", "Rollout/web", "Recreate", 2020);
+        set_selector(&mut world, "Rollout/web", "role=blue");
+        for colour in ["blue", "green"] {
+            add(&mut world, &format!("ReplicaSet/{colour}"), "Rollout/web", json!({}));
+            add(&mut world, &format!("Pod/{colour}"), &format!("ReplicaSet/{colour}"), labelled(colour));
+            assert_eq!(winner(&world, colour), Some("web"));
+        }
+        assert_eq!(pods(&world, "Rollout/web"), ["blue", "green"]);
+    }
+
+    #[test]
+    fn an_operators_selector_picks_its_pods_through_kinds_that_cannot_be_seen() {
+        let mut world = World::default();
+        add_vpa(&mut world, "pool", "Pool/a", "Recreate", 2020);
+        set_selector(&mut world, "Pool/a", "role=data");
+        add(&mut world, "Pod/hidden", "PodSet/a", labelled("data"));
+        add(&mut world, "Pod/other-role", "Pool/a", labelled("proxy"));
+        add(&mut world, "Pod/other-pool", "Pool/b", labelled("data"));
+        add(&mut world, "Pod/stranger", "StatefulSet/x", labelled("data"));
+        assert_eq!(pods(&world, "Pool/a"), ["hidden"]);
+        assert_eq!(
+            ["hidden", "other-role", "other-pool", "stranger"].map(|pod| winner(&world, pod)),
+            [Some("pool"), None, None, None]
+        );
+    }
+
+    #[test]
+    fn removing_every_object_leaves_nothing_behind() {
+        let mut world = World::default();
+        let on_node =
+            json!({ "spec": { "nodeName": "n", "containers": [{ "resources": { "requests": { "cpu": 1 } } }] } });
+        add(&mut world, "DaemonSet/agent", "", json!({}));
+        add(&mut world, "Pod/a", "DaemonSet/agent", on_node.clone());
+        add(&mut world, "Pod/a", "DaemonSet/agent", on_node);
+        add(&mut world, "VerticalPodAutoscaler/bad", "", json!({ "spec": 7 }));
+        assert_eq!(world.load("n").resident.cpu.milli(), 1000);
+        assert_eq!(world.space("ns").unreadable_vpas().count(), 1);
+        for (kind, name) in [(Kind::Pod, "a"), (Kind::Workload("DaemonSet"), "agent"), (Kind::Vpa, "bad")] {
+            assert!(world.remove(kind, "ns", name).is_some());
+        }
+        assert_eq!((world.spaces().count(), world.load_by_node.len()), (0, 0));
+    }
+}

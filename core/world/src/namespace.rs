@@ -1,0 +1,266 @@
+//! The objects of one namespace, and their indexes.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use podfit_api::slim::{HorizontalAutoscaler, LimitRange, Meta, Namespace, Owner, Pdb, Pod, Quota, Workload};
+use podfit_api::vpa::Vpa;
+
+use crate::{Change, Kind, Object};
+
+#[derive(Debug, Default)]
+pub struct NamespaceIndex {
+    namespace: Option<Namespace>,
+    pods: HashMap<Box<str>, Arc<Pod>>,
+    pub(crate) pods_by_owner: Index<Arc<Pod>>,
+    pub(crate) workloads: HashMap<Owner, Box<Workload>>,
+    pub(crate) workloads_by_owner: Index<Owner>,
+    /// The custom kinds that VPAs target, as `/scale` shows them.
+    pub(crate) scales: HashMap<Owner, Result<Workload, String>>,
+    vpas: BTreeMap<Box<str>, Arc<Vpa>>,
+    pub(crate) vpas_by_target: Index<Arc<Vpa>>,
+    unreadable_vpas: BTreeMap<Box<str>, (Meta, String)>,
+    limit_ranges: BTreeMap<Box<str>, LimitRange>,
+    quotas: BTreeMap<Box<str>, Quota>,
+    pdbs: BTreeMap<Box<str>, Pdb>,
+    /// Each scaler's target, by the scaler's kind and name.
+    scaler_targets: HashMap<(Kind, Box<str>), Owner>,
+    scalers_by_target: Index<(Kind, HorizontalAutoscaler)>,
+}
+
+/// Values grouped by the object that owns them, or that they target.
+#[derive(Debug)]
+pub(crate) struct Index<T>(HashMap<Owner, Vec<T>>);
+
+impl<T> Default for Index<T> {
+    fn default() -> Self {
+        Self(HashMap::new())
+    }
+}
+
+impl<T> Index<T> {
+    pub fn get(&self, owner: &Owner) -> &[T] {
+        self.0.get(owner).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &Owner> {
+        self.0.keys()
+    }
+
+    fn add(&mut self, owner: &Owner, value: T) {
+        match self.0.get_mut(owner) {
+            Some(values) => values.push(value),
+            None => drop(self.0.insert(owner.clone(), vec![value])),
+        }
+    }
+
+    fn remove(&mut self, owner: &Owner, is_it: impl Fn(&T) -> bool) {
+        let Some(values) = self.0.get_mut(owner) else { return };
+        values.retain(|value| !is_it(value));
+        if values.is_empty() {
+            self.0.remove(owner);
+        }
+    }
+}
+
+impl NamespaceIndex {
+    pub fn namespace(&self) -> Option<&Namespace> {
+        self.namespace.as_ref()
+    }
+
+    pub fn pod(&self, name: &str) -> Option<&Arc<Pod>> {
+        self.pods.get(name)
+    }
+
+    pub fn pods(&self) -> impl ExactSizeIterator<Item = &Arc<Pod>> {
+        self.pods.values()
+    }
+
+    /// A built-in controller, or a custom kind whose `/scale` has been read.
+    pub fn workload(&self, key: &Owner) -> Option<&Workload> {
+        self.workloads.get(key).map(Box::as_ref).or_else(|| self.scales.get(key)?.as_ref().ok())
+    }
+
+    /// The built-in controllers.
+    pub fn workloads(&self) -> impl Iterator<Item = (&Owner, &Workload)> {
+        self.workloads.iter().map(|(key, workload)| (key, &**workload))
+    }
+
+    /// The last reading of a custom target's `/scale`, if one has been tried.
+    pub fn scale(&self, target: &Owner) -> Option<&Result<Workload, String>> {
+        self.scales.get(target)
+    }
+
+    pub fn vpa(&self, name: &str) -> Option<&Arc<Vpa>> {
+        self.vpas.get(name)
+    }
+
+    pub fn vpas(&self) -> impl Iterator<Item = &Arc<Vpa>> {
+        self.vpas.values()
+    }
+
+    /// The VPAs whose `targetRef` is this object.
+    pub fn vpas_targeting(&self, target: &Owner) -> &[Arc<Vpa>] {
+        self.vpas_by_target.get(target)
+    }
+
+    /// The VPAs that exist but cannot be read, each with the cause. Their history must be kept.
+    pub fn unreadable_vpas(&self) -> impl Iterator<Item = &(Meta, String)> {
+        self.unreadable_vpas.values()
+    }
+
+    pub fn limit_ranges(&self) -> impl Iterator<Item = &LimitRange> {
+        self.limit_ranges.values()
+    }
+
+    pub fn quotas(&self) -> impl Iterator<Item = &Quota> {
+        self.quotas.values()
+    }
+
+    pub fn pdbs(&self) -> impl Iterator<Item = &Pdb> {
+        self.pdbs.values()
+    }
+
+    /// The HPAs and ScaledObjects that scale this object.
+    pub fn scalers_of(&self, target: &Owner) -> impl Iterator<Item = &HorizontalAutoscaler> {
+        self.scalers_by_target.get(target).iter().map(|(_, scaler)| scaler)
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.pods.is_empty() && self.workloads.is_empty() && Kind::all().all(|kind| self.names(kind).next().is_none())
+    }
+
+    pub(crate) fn names(&self, kind: Kind) -> Box<dyn Iterator<Item = &str> + '_> {
+        fn text<'a>(names: impl Iterator<Item = &'a Box<str>> + 'a) -> Box<dyn Iterator<Item = &'a str> + 'a> {
+            Box::new(names.map(|name| &**name))
+        }
+        match kind {
+            Kind::Pod => text(self.pods.keys()),
+            Kind::Workload(kind) => {
+                Box::new(self.workloads.keys().filter(move |key| &*key.kind == kind).map(|key| &*key.name))
+            }
+            Kind::Vpa => text(self.vpas.keys().chain(self.unreadable_vpas.keys())),
+            Kind::Node => text(std::iter::empty()),
+            Kind::Namespace => text(self.namespace.iter().map(|namespace| &namespace.meta.name)),
+            Kind::LimitRange => text(self.limit_ranges.keys()),
+            Kind::Quota => text(self.quotas.keys()),
+            Kind::Pdb => text(self.pdbs.keys()),
+            Kind::Hpa | Kind::ScaledObject => {
+                text(self.scaler_targets.keys().filter(move |key| key.0 == kind).map(|key| &key.1))
+            }
+        }
+    }
+
+    pub(crate) fn apply(&mut self, object: Object) -> Change {
+        let (namespace, name): (Box<str>, Box<str>) = (object.key().0.into(), object.key().1.into());
+        let kind = match object {
+            Object::Pod(pod) => return self.apply_pod(name, pod),
+            Object::Vpa(vpa) => {
+                // The new one is indexed first, so that an edit does not forget the target's scale.
+                self.vpas_by_target.add(&Owner::from(&vpa.spec.target_ref), vpa.clone());
+                let old = self.remove_vpa(&name);
+                self.vpas.insert(name, vpa.clone());
+                return Change::Vpa { old, new: Some(vpa) };
+            }
+            Object::UnreadableVpa(meta, cause) => {
+                let old = self.remove_vpa(&name);
+                self.unreadable_vpas.insert(name, (meta, cause));
+                return Change::Vpa { old, new: None };
+            }
+            Object::Workload(kind, workload) => {
+                let key = Owner::new(kind, &name);
+                self.remove_workload(&key);
+                workload.meta.owner.iter().for_each(|owner| self.workloads_by_owner.add(owner, key.clone()));
+                self.workloads.insert(key, Box::new(workload));
+                Kind::Workload(kind)
+            }
+            Object::Scaler(kind, scaler) => {
+                self.remove_scaler(kind, &name);
+                self.scaler_targets.insert((kind, name.clone()), scaler.target.clone());
+                self.scalers_by_target.add(&scaler.target.clone(), (kind, scaler));
+                kind
+            }
+            Object::Namespace(namespace) => {
+                self.namespace = Some(namespace);
+                Kind::Namespace
+            }
+            Object::LimitRange(range) => {
+                self.limit_ranges.insert(name.clone(), range);
+                Kind::LimitRange
+            }
+            Object::Quota(quota) => {
+                self.quotas.insert(name.clone(), quota);
+                Kind::Quota
+            }
+            Object::Pdb(pdb) => {
+                self.pdbs.insert(name.clone(), pdb);
+                Kind::Pdb
+            }
+            Object::Node(_) => Kind::Node,
+        };
+        Change::Other { kind, namespace, name }
+    }
+
+    pub(crate) fn remove(&mut self, kind: Kind, namespace: &str, name: &str) -> Option<Change> {
+        let removed = match kind {
+            Kind::Pod => return self.remove_pod(name).map(|old| Change::Pod { old: Some(old), new: None }),
+            Kind::Vpa => return Some(Change::Vpa { old: self.remove_vpa(name), new: None }),
+            Kind::Workload(kind) => self.remove_workload(&Owner::new(kind, name)),
+            Kind::Node => false,
+            Kind::Namespace => self.namespace.take().is_some(),
+            Kind::LimitRange => self.limit_ranges.remove(name).is_some(),
+            Kind::Quota => self.quotas.remove(name).is_some(),
+            Kind::Pdb => self.pdbs.remove(name).is_some(),
+            Kind::Hpa | Kind::ScaledObject => self.remove_scaler(kind, name),
+        };
+        removed.then(|| Change::Other { kind, namespace: namespace.into(), name: name.into() })
+    }
+
+    pub(crate) fn set_scale(&mut self, target: &Owner, scale: Result<Workload, String>) -> bool {
+        let essence = |scale: &Result<Workload, String>| scale.clone().map(|scale| (scale.replicas, scale.selector));
+        if self.vpas_by_target.get(target).is_empty() {
+            return false;
+        }
+        let new = essence(&scale);
+        self.scales.insert(target.clone(), scale).is_none_or(|old| essence(&old) != new)
+    }
+
+    fn apply_pod(&mut self, name: Box<str>, mut pod: Pod) -> Change {
+        if let Some(sibling) = pod.meta.owner.as_ref().and_then(|owner| self.pods_by_owner.get(owner).last()) {
+            pod.share_with(sibling);
+        }
+        let (old, pod) = (self.remove_pod(&name), Arc::new(pod));
+        pod.meta.owner.iter().for_each(|owner| self.pods_by_owner.add(owner, pod.clone()));
+        self.pods.insert(name, pod.clone());
+        Change::Pod { old, new: Some(pod) }
+    }
+
+    fn remove_pod(&mut self, name: &str) -> Option<Arc<Pod>> {
+        let pod = self.pods.remove(name)?;
+        pod.meta.owner.iter().for_each(|owner| self.pods_by_owner.remove(owner, |other| Arc::ptr_eq(other, &pod)));
+        Some(pod)
+    }
+
+    fn remove_vpa(&mut self, name: &str) -> Option<Arc<Vpa>> {
+        self.unreadable_vpas.remove(name);
+        let vpa = self.vpas.remove(name)?;
+        let target = Owner::from(&vpa.spec.target_ref);
+        self.vpas_by_target.remove(&target, |other| Arc::ptr_eq(other, &vpa));
+        if self.vpas_by_target.get(&target).is_empty() {
+            self.scales.remove(&target);
+        }
+        Some(vpa)
+    }
+
+    fn remove_workload(&mut self, key: &Owner) -> bool {
+        let Some(workload) = self.workloads.remove(key) else { return false };
+        workload.meta.owner.iter().for_each(|owner| self.workloads_by_owner.remove(owner, |other| other == key));
+        true
+    }
+
+    fn remove_scaler(&mut self, kind: Kind, name: &str) -> bool {
+        let Some(target) = self.scaler_targets.remove(&(kind, name.into())) else { return false };
+        self.scalers_by_target.remove(&target, |(other, scaler)| *other == kind && *scaler.meta.name == *name);
+        true
+    }
+}

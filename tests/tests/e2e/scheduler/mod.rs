@@ -1,0 +1,1 @@
+//! The fit model, judged by the real kube-scheduler.

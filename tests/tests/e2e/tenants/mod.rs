@@ -1,0 +1,1 @@
+//! One tenant's objects do not delay another's.
