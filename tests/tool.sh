@@ -25,6 +25,8 @@ case $program in
   helm) package=kubernetes-helm version=4.2.0 version_flag=(version --short) ;;
   prometheus) package=prometheus version=2.34.0 ;;
   shellcheck) package=shellcheck version=0.11.0 ;;
+  cargo-deny) package=cargo-deny version=0.19.0 ;;
+  actionlint) package=actionlint version=1.7.12 ;;
   *) echo "tool.sh: no recipe for $program" >&2 && exit 2 ;;
 esac
 prefix=$cache/$package-$version

@@ -36,6 +36,7 @@ enum Mode {
 }
 
 /// The part of a trigger's metadata that says how to authenticate.
+#[derive(Clone)]
 pub struct Login {
     modes: Vec<Mode>,
     insecure: bool,

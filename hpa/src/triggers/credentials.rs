@@ -51,7 +51,24 @@ pub enum Workload {
     Template(Value),
 }
 
+impl Scope {
+    /// The scope of the object that has the metadata `owner`.
+    pub fn new(owner: &kube::api::ObjectMeta, workload: Workload, container: Option<String>) -> Self {
+        Self { namespace: owner.namespace.clone().unwrap_or_default(), workload, container }
+    }
+}
+
 impl Keyring {
+    /// A keyring for a worker that runs in `own_namespace`. `_cache` must watch pods.
+    pub fn start(
+        client: kube::Client,
+        own_namespace: String,
+        flags: &super::TriggerFlags,
+        _cache: podfit_cluster::Cache,
+    ) -> Result<Self> {
+        Self::new(client, own_namespace, flags.allow_link_local_triggers)
+    }
+
     /// A keyring for a worker that runs in `own_namespace`.
     pub fn new(client: kube::Client, own_namespace: String, allow_link_local: bool) -> Result<Self> {
         let guard: Guard = if allow_link_local { |_| Ok(()) } else { refuse_link_local };

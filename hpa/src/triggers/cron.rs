@@ -28,7 +28,7 @@ pub(super) fn define(metadata: &Metadata) -> Result<Definition> {
         target: Some(1.0),
         activation: 0.0,
         server: String::new(),
-        source: Box::new(window),
+        source: std::sync::Arc::new(window),
     })
 }
 

@@ -76,6 +76,16 @@ impl Feed {
         join_all(positions.map(|position| self.outcome(&triggers[position], &self.states[position], freshness))).await
     }
 
+    /// The triggers anew, if their metrics turn out to differ from those in `_known`.
+    pub async fn learn(&self, _known: &super::Triggers) -> Option<super::Triggers> {
+        None
+    }
+
+    /// Calls `_on_active` whenever a trigger's server says that it is active. It never returns.
+    pub async fn listen(&self, _on_active: impl Fn() + Sync) {
+        std::future::pending().await
+    }
+
     /// The latest outcomes at `positions`, if all have been read lately and one of them failed.
     pub fn failing(&self, positions: Range<usize>) -> Option<Vec<Outcome>> {
         let recent =

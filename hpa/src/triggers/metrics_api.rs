@@ -30,7 +30,7 @@ pub(super) fn define(metadata: &Metadata) -> Result<Definition> {
         target: metadata.number("targetValue")?,
         activation: metadata.number("activationTargetValue")?.unwrap_or(0.0),
         server: server(&endpoint.url),
-        source: Box::new(endpoint),
+        source: std::sync::Arc::new(endpoint),
     })
 }
 

@@ -2,12 +2,14 @@
 //!
 //! A kind of trigger is one file with a function from `metadata` to a [`Definition`], which holds its [`Source`], and
 //! one line in [`KINDS`]. Defining does no I/O. [`Feed`] does the reading, and supplies credentials.
+#![allow(dead_code, unused_imports, reason = "the callers are moving to the new interface")]
 
 mod access;
 mod credentials;
 mod cron;
 mod document;
 mod feed;
+mod flags;
 pub mod metadata;
 mod metrics_api;
 mod prometheus;
@@ -22,6 +24,7 @@ use podfit_api::keda::{AuthenticationRef, Trigger};
 use access::{Access, Login};
 pub use credentials::{Keyring, Scope, Workload};
 pub use feed::{Feed, Freshness, Outcome};
+pub use flags::TriggerFlags;
 use metadata::Metadata;
 
 type Define = fn(&Metadata) -> Result<Definition>;
@@ -42,6 +45,7 @@ trait Source: Send + Sync {
 }
 
 /// What a trigger's metadata comes to.
+#[derive(Clone)]
 pub struct Definition {
     /// The end of its metric's name.
     suffix: String,
@@ -51,7 +55,7 @@ pub struct Definition {
     pub activation: f64,
     /// The host and port that it asks, if any. Only reads of one server queue behind each other.
     server: String,
-    source: Box<dyn Source>,
+    source: std::sync::Arc<dyn Source>,
 }
 
 /// A value that was read.
@@ -61,16 +65,23 @@ pub struct Reading {
     pub value: f64,
     /// Set when the value is a stand-in that the user should know of.
     pub warning: Option<String>,
+    /// Set when the trigger has its own rule for whether it is active.
+    pub active: Option<bool>,
 }
 
 impl Reading {
     /// The reading for `value`. What no replica count can answer reads as 0.
     pub fn of(value: f64) -> Self {
         if value.is_finite() {
-            Self { value: value.max(0.0), warning: None }
+            Self { value: value.max(0.0), warning: None, active: None }
         } else {
-            Self { value: 0.0, warning: Some(format!("the value is {value}, which reads as 0")) }
+            Self { value: 0.0, warning: Some(format!("the value is {value}, which reads as 0")), active: None }
         }
+    }
+
+    /// Whether the trigger is active, given its activation threshold.
+    pub fn is_active(&self, activation: f64) -> bool {
+        self.active.unwrap_or(self.value > activation)
     }
 }
 
@@ -95,6 +106,7 @@ impl MetricType {
 }
 
 /// A trigger that gives an external metric.
+#[derive(Clone)]
 pub struct External {
     /// How messages refer to it.
     pub label: String,
@@ -120,7 +132,7 @@ impl External {
 }
 
 /// All the triggers of one object.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Triggers {
     /// The `cpu` and `memory` triggers.
     pub resources: Vec<MetricSpec>,

@@ -36,7 +36,7 @@ pub(super) fn define(metadata: &Metadata) -> Result<Definition> {
         target: metadata.number("threshold")?,
         activation: metadata.number("activationThreshold")?.unwrap_or(0.0),
         server: server(&query.address),
-        source: Box::new(query),
+        source: std::sync::Arc::new(query),
     })
 }
 
@@ -73,6 +73,6 @@ impl Query {
         ensure!(self.null_is_zero, "the query gave {null}, and ignoreNullValues is false");
         let warning =
             format!("the query gave {null}, which reads as 0; ignoreNullValues: \"false\" holds replicas instead");
-        Ok(Reading { value: 0.0, warning: Some(warning) })
+        Ok(Reading { warning: Some(warning), ..Reading::of(0.0) })
     }
 }
