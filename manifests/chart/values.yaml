@@ -18,8 +18,22 @@ crds:
   # alone. Turn this off if they exist and the chart is rendered without the cluster, as Argo CD does.
   install: true
 
+# Added to every object and pod, except the CRDs.
+commonLabels: {}
+
+# For every pod, on top of runAsNonRoot and the RuntimeDefault seccomp profile. Set an ID to null to leave it to the
+# cluster. On OpenShift, these three defaults are left out without that.
+podSecurityContext:
+  runAsUser: 65532
+  runAsGroup: 65532
+  fsGroup: 65532
+
+# For every container, on top of a read-only root file system, no privilege escalation and no capabilities.
+securityContext: {}
+
 # Every component also takes these, which go into its pods as written: env, volumes, volumeMounts, nodeSelector,
-# tolerations, affinity, priorityClassName and podAnnotations.
+# tolerations, affinity, priorityClassName, podAnnotations, podLabels and topologySpreadConstraints. A constraint without
+# a labelSelector selects the component's own pods. Without any constraint, replicas prefer different nodes.
 
 recommender:
   enabled: true
@@ -50,6 +64,10 @@ webhook:
     requests: {cpu: 10m, memory: 64Mi}
   # Has cert-manager issue the certificate. Otherwise the webhook issues and renews its own.
   certManager: false
+  # For a control plane that cannot reach the pod network, such as EKS with Calico. Both ports must be free on the nodes.
+  hostNetwork: false
+  port: 8000
+  metricsPort: 8944
 
 monitoring:
   # Both need the Prometheus Operator.

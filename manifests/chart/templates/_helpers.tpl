@@ -1,17 +1,25 @@
-{{/* The labels of a component's objects. Takes (list $ "recommender"). */}}
+{{- /*
+`helm upgrade --reuse-values` hands these templates the values of the release before, without the defaults of this one.
+So every value that was added after 0.1.0 may be missing, and its template must supply the default.
+*/ -}}
+
+{{/* The labels of a component's objects. Takes (list $ "recommender"), and then any maps of further labels. */}}
 {{- define "podfit.labels" -}}
-{{ include "podfit.selector" . }}
-app.kubernetes.io/version: {{ (first .).Chart.AppVersion | quote }}
+{{- $labels := include "podfit.selector" . | fromYaml }}
+{{- range concat (slice . 2) (list (first .).Values.commonLabels (dict "app.kubernetes.io/version" (first .).Chart.AppVersion)) }}
+{{- $labels = merge $labels (. | default dict) }}
+{{- end }}
+{{- toYaml $labels }}
 {{- end }}
 
 {{- define "podfit.selector" -}}
 app.kubernetes.io/name: podfit
-app.kubernetes.io/component: {{ last . }}
+app.kubernetes.io/component: {{ index . 1 }}
 {{- end }}
 
-{{/* The metadata of podfit-<component> in the release's namespace. Takes (list $ "recommender"). */}}
+{{/* The metadata of podfit-<component> in the release's namespace. Takes the same as podfit.labels. */}}
 {{- define "podfit.metadata" -}}
-name: podfit-{{ last . }}
+name: podfit-{{ index . 1 }}
 namespace: {{ (first .).Release.Namespace }}
 labels:
   {{- include "podfit.labels" . | nindent 2 }}
@@ -34,6 +42,7 @@ metadata:
   {{- if eq $kind "Role" }}
   namespace: {{ $root.Release.Namespace }}
   {{- end }}
+  labels: {{- include "podfit.labels" (list $root $component) | nindent 4 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: podfit-{{ $component }}}
 subjects:
   - {kind: ServiceAccount, name: podfit-{{ $component }}, namespace: {{ $root.Release.Namespace }}}

@@ -38,10 +38,7 @@ lifecycle:
   preStop: {sleep: {seconds: 5}}
 {{- end }}
 resources: {{- toYaml $values.resources | nindent 2 }}
-securityContext:
-  allowPrivilegeEscalation: false
-  readOnlyRootFilesystem: true
-  capabilities: {drop: [ALL]}
+securityContext: {{- include "podfit.securityContext" .root | nindent 2 }}
 terminationMessagePolicy: FallbackToLogsOnError
 {{- with concat (.volumeMounts | default list) ($values.volumeMounts | default list) }}
 volumeMounts: {{- toYaml . | nindent 2 }}
@@ -63,6 +60,9 @@ spec:
   replicas: {{ $values.replicas }}
   {{- if .recreate }}
   strategy: {type: Recreate}
+  {{- else if $values.hostNetwork }}
+  # A new pod cannot start on a node while the old one holds its ports.
+  strategy: {type: RollingUpdate, rollingUpdate: {maxUnavailable: 1, maxSurge: 0}}
   {{- else }}
   strategy: {type: RollingUpdate, rollingUpdate: {maxUnavailable: 0, maxSurge: 1}}
   {{- end }}
@@ -71,20 +71,18 @@ spec:
   template:
     metadata:
       labels:
-        {{- include "podfit.labels" $self | nindent 8 }}
-        podfit.io/skip-webhook: "true"
+        {{- include "podfit.labels" (list .root .component (dict "podfit.io/skip-webhook" "true") $values.podLabels) | nindent 8 }}
       {{- with $values.podAnnotations }}
       annotations: {{- toYaml . | nindent 8 }}
       {{- end }}
     spec:
       serviceAccountName: podfit-{{ .component }}
       enableServiceLinks: false
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        fsGroup: 65532
-        seccompProfile: {type: RuntimeDefault}
+      {{- if $values.hostNetwork }}
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      {{- end }}
+      securityContext: {{- include "podfit.podSecurityContext" .root | nindent 8 }}
       {{- with .root.Values.image.pullSecrets }}
       imagePullSecrets:
         {{- range . }}
@@ -92,11 +90,11 @@ spec:
         {{- end }}
       {{- end }}
       topologySpreadConstraints:
-        - topologyKey: kubernetes.io/hostname
-          maxSkew: 1
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
-            matchLabels: {{- include "podfit.selector" $self | nindent 14 }}
+        {{- $byHost := dict "topologyKey" "kubernetes.io/hostname" "maxSkew" 1 "whenUnsatisfiable" "ScheduleAnyway" }}
+        {{- $ownPods := dict "labelSelector" (dict "matchLabels" (include "podfit.selector" $self | fromYaml)) }}
+        {{- range $values.topologySpreadConstraints | default (list $byHost) }}
+        {{- list (hasKey . "labelSelector" | ternary . (merge (dict) . $ownPods)) | toYaml | nindent 8 }}
+        {{- end }}
       {{- with pick $values "nodeSelector" "tolerations" "affinity" "priorityClassName" }}
       {{- toYaml . | nindent 6 }}
       {{- end }}

@@ -7,6 +7,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: podfit-hpa
+  labels: {{- include "podfit.labels" (list $ "hpa") | nindent 4 }}
 rules:
   - apiGroups: [""]
     resources: [pods, replicationcontrollers]
@@ -75,6 +76,7 @@ kind: RoleBinding
 metadata:
   name: podfit-hpa-front-proxy
   namespace: kube-system
+  labels: {{- include "podfit.labels" (list $ "hpa") | nindent 4 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: extension-apiserver-authentication-reader}
 subjects: [{{ $account }}]
 ---
@@ -82,6 +84,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: podfit-external-metrics-reader
+  labels: {{- include "podfit.labels" (list $ "hpa") | nindent 4 }}
 rules:
   - apiGroups: [external.metrics.k8s.io]
     resources: ["*"]
@@ -91,6 +94,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   name: podfit-external-metrics-reader
+  labels: {{- include "podfit.labels" (list $ "hpa") | nindent 4 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: podfit-external-metrics-reader}
 subjects:
   - {kind: ServiceAccount, name: horizontal-pod-autoscaler, namespace: kube-system}
@@ -106,6 +110,7 @@ kind: Role
 metadata:
   name: podfit-hpa-{{ first $grant }}
   namespace: {{ quote $namespace }}
+  labels: {{- include "podfit.labels" (list $ "hpa") | nindent 4 }}
 rules: [{{ last $grant | toJson }}]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -113,6 +118,7 @@ kind: RoleBinding
 metadata:
   name: podfit-hpa-{{ first $grant }}
   namespace: {{ quote $namespace }}
+  labels: {{- include "podfit.labels" (list $ "hpa") | nindent 4 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: podfit-hpa-{{ first $grant }}}
 subjects: [{{ $account }}]
 {{- end }}

@@ -32,12 +32,14 @@ kind: Secret
 metadata:
   name: podfit-hpa-certs
   namespace: {{ .Release.Namespace }}
+  labels: {{- include "podfit.labels" (list $ "hpa") | nindent 4 }}
 ---
 # A cluster has one of these, so Helm refuses to install it over another adapter's. The worker fills in caBundle.
 apiVersion: apiregistration.k8s.io/v1
 kind: APIService
 metadata:
   name: v1beta1.external.metrics.k8s.io
+  labels: {{- include "podfit.labels" (list $ "hpa") | nindent 4 }}
 spec:
   group: external.metrics.k8s.io
   version: v1beta1

@@ -22,8 +22,7 @@ spec:
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 metadata:
-  {{- include "podfit.metadata" (list . "metrics") | nindent 2 }}
-    {{- with $monitoring.labels }}{{ toYaml . | nindent 4 }}{{ end }}
+  {{- include "podfit.metadata" (list . "metrics" $monitoring.labels) | nindent 2 }}
 spec:
   selector:
     matchLabels: {{- include "podfit.selector" (list . "metrics") | nindent 6 }}
@@ -42,8 +41,7 @@ spec:
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
-  {{- include "podfit.metadata" (list . "alerts") | nindent 2 }}
-    {{- with $monitoring.labels }}{{ toYaml . | nindent 4 }}{{ end }}
+  {{- include "podfit.metadata" (list . "alerts" $monitoring.labels) | nindent 2 }}
 spec:
   groups:
     {{- range $rules.groups }}
@@ -58,8 +56,7 @@ spec:
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  {{- include "podfit.metadata" (list . "dashboard") | nindent 2 }}
-    {{- merge (dict) $monitoring.labels (dict "grafana_dashboard" "1") | toYaml | nindent 4 }}
+  {{- include "podfit.metadata" (list . "dashboard" $monitoring.labels (dict "grafana_dashboard" "1")) | nindent 2 }}
 data:
   podfit.json: {{ .Files.Get "files/dashboard.json" | quote }}
 {{- end }}

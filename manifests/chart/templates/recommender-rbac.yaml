@@ -5,6 +5,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: podfit-recommender
+  labels: {{- include "podfit.labels" (list $ "recommender") | nindent 4 }}
 rules:
   {{- include "podfit.rules.workloads" . | nindent 2 }}
   - apiGroups: [autoscaling.k8s.io]

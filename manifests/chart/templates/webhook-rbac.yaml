@@ -5,6 +5,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: podfit-webhook
+  labels: {{- include "podfit.labels" (list $ "webhook") | nindent 4 }}
 rules:
   {{- include "podfit.rules.workloads" . | nindent 2 }}
   # `create` is for the dry run with which the webhook checks that the API server reaches it.
@@ -24,7 +25,13 @@ rules:
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
     resourceNames: [vpa-webhook-config]
-    verbs: [get, create, patch]
+    verbs: [get, create, patch, delete]
+  # The webhook makes this role the owner of its registration, so that the two are deleted together. OpenShift lets an
+  # account set an object's owner only if it may also delete the object.
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterroles]
+    resourceNames: [podfit-webhook]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -43,4 +50,5 @@ kind: Secret
 metadata:
   name: podfit-webhook-certs
   namespace: {{ .Release.Namespace }}
+  labels: {{- include "podfit.labels" (list $ "webhook") | nindent 4 }}
 {{- end }}

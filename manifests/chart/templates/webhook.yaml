@@ -1,5 +1,7 @@
 {{- if .Values.webhook.enabled }}
-{{- $args := concat (list "--port=8000" "--webhook-service=podfit-webhook") (include "podfit.sizing" . | fromYamlArray) }}
+{{- $port := .Values.webhook.port | default 8000 | int }}
+{{- $metricsPort := .Values.webhook.metricsPort | default 8944 | int }}
+{{- $args := concat (list (print "--port=" $port) "--webhook-service=podfit-webhook") (include "podfit.sizing" . | fromYamlArray) }}
 {{- $volumes := list }}
 {{- $mounts := list }}
 {{- if .Values.webhook.certManager }}
@@ -8,8 +10,8 @@
 {{- $mounts = list (dict "name" "tls" "mountPath" "/tls" "readOnly" true) }}
 {{- end }}
 {{- $containers := list (include "podfit.container" (dict
-  "root" . "component" "webhook" "metricsPort" 8944 "args" $args "volumeMounts" $mounts
-  "ports" (list (dict "name" "https" "containerPort" 8000)))) }}
+  "root" . "component" "webhook" "metricsPort" $metricsPort "args" $args "volumeMounts" $mounts
+  "ports" (list (dict "name" "https" "containerPort" $port)))) }}
 {{- $sidecar := and .Values.recommender.enabled (eq .Values.layout "sidecar") }}
 {{- if $sidecar }}
 {{- $containers = append $containers (include "podfit.recommender.container" .) }}
