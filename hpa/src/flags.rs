@@ -9,6 +9,7 @@ use podfit_api::duration::{parse, parse_positive};
 use podfit_cluster::flags::{Common, Election, Program, Scope};
 
 use crate::engine::Settings;
+use crate::triggers::TriggerFlags;
 
 /// What sets this binary's common flags apart.
 pub const PROGRAM: Program = Program {
@@ -30,9 +31,6 @@ pub struct Flags {
     /// Log what would be done, and write nothing
     #[arg(long)]
     pub(crate) dry_run: bool,
-    /// Let triggers reach link-local addresses, where clouds serve a node's credentials
-    #[arg(long)]
-    pub(crate) allow_link_local_triggers: bool,
 
     /// The time between an autoscaler's syncs
     #[arg(long = "horizontal-pod-autoscaler-sync-period", value_name = "DURATION", default_value = "15s")]
@@ -68,6 +66,8 @@ pub struct Flags {
     #[arg(long, value_name = "NAME", default_value = "podfit-hpa-certs", help_heading = "External metrics")]
     pub(crate) tls_secret: String,
 
+    #[command(flatten)]
+    pub(crate) triggers: TriggerFlags,
     #[command(flatten)]
     pub(crate) scope: Scope,
     #[command(flatten)]

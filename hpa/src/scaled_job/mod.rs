@@ -110,11 +110,8 @@ impl Plan {
         let actor = Actor::of::<ScaledJob>(&object.metadata);
         ignored.into_iter().for_each(|message| worker.warn(&actor, "TriggerIgnored", message));
         triggers.iter().try_for_each(|trigger| trigger.target().map(drop))?;
-        let scope = Scope {
-            namespace: object.metadata.namespace.clone().unwrap_or_default(),
-            workload: Workload::Template(spec.job_target_ref.get("template").cloned().unwrap_or_default()),
-            container: spec.env_source_container_name.clone(),
-        };
+        let template = Workload::Template(spec.job_target_ref.get("template").cloned().unwrap_or_default());
+        let scope = Scope::new(&object.metadata, template, spec.env_source_container_name.clone());
         Ok(Self {
             interval: keda::polling_interval(spec.polling_interval)?,
             sizing: Sizing::new(spec)?,
@@ -182,7 +179,8 @@ impl Task<'_> {
         self.status.triggers_activity.clear();
         for (trigger, outcome) in plan.triggers.iter().zip(&outcomes) {
             let items = outcome.reading.as_ref().map(|reading| reading.value);
-            let is_active = items.is_ok_and(|items| items > trigger.definition.activation);
+            let is_active =
+                outcome.reading.as_ref().is_ok_and(|reading| reading.is_active(trigger.definition.activation));
             self.status.triggers_activity.insert(trigger.metric.clone(), TriggerActivity { is_active });
             match items {
                 Ok(items) if is_active => work.push(Work { items, per_job: trigger.target()? }),

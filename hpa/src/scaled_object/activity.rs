@@ -23,7 +23,7 @@ impl Activity {
     /// The activity of one signal.
     pub fn of(signal: &Signal, level: &Level) -> Self {
         match level {
-            Level::Measured(reading) if reading.value > signal.activation => Self::Active,
+            Level::Measured(reading) if reading.is_active(signal.activation) => Self::Active,
             Level::Measured(_) => Self::Quiet,
             Level::Fallback(1..) => Self::Active,
             Level::Fallback(_) | Level::Failed(_) => Self::Unknown,

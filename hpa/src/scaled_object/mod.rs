@@ -85,11 +85,8 @@ impl Watched for Entry {
 impl Instance {
     fn new(object: &ScaledObject, keyring: Arc<Keyring>) -> Result<Self> {
         let plan = Plan::new(object)?;
-        let scope = Scope {
-            namespace: object.metadata.namespace.clone().unwrap_or_default(),
-            workload: Workload::Named(plan::target(object)),
-            container: object.spec.scale_target_ref.env_source_container_name.clone(),
-        };
+        let container = object.spec.scale_target_ref.env_source_container_name.clone();
+        let scope = Scope::new(&object.metadata, Workload::Named(plan::target(object)), container);
         Ok(Self { feed: Feed::new(keyring, scope, &plan.triggers.external, object.status.as_ref()), plan })
     }
 

@@ -104,6 +104,10 @@ impl Signal {
         for outcome in outcomes {
             let fallback = fallback.filter(|fallback| outcome.failures > fallback.failure_threshold);
             match (&outcome.reading, fallback) {
+                // A single trigger may have its own rule for activity, which a formula's result does not have.
+                (Ok(reading), _) if self.formula.is_none() => {
+                    return Level::Measured(Reading { warning: None, ..reading.clone() });
+                }
                 (Ok(reading), _) => values.push(Some(reading.value)),
                 (Err(_), Some(Fallback { behavior: Some(FallbackBehavior::ScalingModifiers), .. })) => {
                     values.push(None)
@@ -116,7 +120,7 @@ impl Signal {
             Some((formula, names)) => {
                 formula.evaluate(names.iter().zip(values).filter_map(|(name, value)| Some((name.as_deref()?, value))))
             }
-            None => Ok(values.first().copied().flatten()),
+            None => Ok(None),
         };
         match (result, fallback) {
             (Ok(Some(f64::INFINITY)), _) => Level::Failed("the formula gave infinity; guard its divisions".into()),
