@@ -14,6 +14,10 @@ pub const ORIGINAL_RESOURCES: &str = "podfit.io/original-resources";
 pub const UNVERIFIED_RESIZE: &str = "podfit.io/unverified-resize";
 /// On a pod: a resize that was turned down. See [`crate::slim::RefusedResize`].
 pub const REFUSED_RESIZE: &str = "podfit.io/refused-resize";
+/// On a pod: how its containers stood at the last resize that could harm them. See [`crate::slim::LastResize`].
+pub const LAST_RESIZE: &str = "podfit.io/last-resize";
+/// On a pod: the size that each container had at its last OOM kill, if it has been resized since.
+pub const KILL_SIZES: &str = "podfit.io/kill-sizes";
 /// On a pod, as upstream: what the webhook changed.
 pub const VPA_UPDATES: &str = "vpaUpdates";
 /// On a pod, as upstream: the containers that the webhook saw, joined by `, `.
@@ -24,6 +28,12 @@ pub const IN_PLACE_UPDATED: &str = "vpaInPlaceUpdated";
 pub const BOOST_PREFIX: &str = "vpaCpuStartupBoost/";
 /// On a VPA: what the updater must remember across a restart.
 pub const UPDATER_STATE: &str = "podfit.io/updater-state";
+/// On a VPA: the sizes that are known to work, that are on trial, and that failed.
+pub const KNOWN_SIZES: &str = "podfit.io/known-sizes";
+/// On a VPA: those of the updater's flags that bear on its plans, so that the plugin can foresee them.
+pub const UPDATER_FLAGS: &str = "podfit.io/updater-flags";
+/// On a VPA: see [`crate::tally::Tally`].
+pub const TALLY: &str = "podfit.io/tally";
 /// On a VPA under the adaptive model: see [`Baselines`].
 pub const BASELINES: &str = "podfit.io/histogram-targets";
 /// A namespace label: when `true`, pods that no VPA covers are refused.
@@ -32,7 +42,7 @@ pub const REQUIRE_VPA: &str = "podfit.io/require-vpa";
 pub const SKIP_WEBHOOK: &str = "podfit.io/skip-webhook";
 
 /// The annotations that podfit itself writes on a VPA.
-const WRITTEN_ON_VPAS: &[&str] = &[BASELINES, UPDATER_STATE];
+pub const WRITTEN_ON_VPAS: &[&str] = &[BASELINES, UPDATER_STATE, KNOWN_SIZES, TALLY, UPDATER_FLAGS];
 
 /// The settings in a VPA's `podfit.io/` annotations. What is unset follows the flags.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -48,6 +58,12 @@ pub struct Tuning {
     pub max_limit: ByResource<PerContainer<Amount>>,
     /// Keep limits at or above the template's.
     pub keep_limits: bool,
+    /// Whether the VPA has the annotation `keep-limits`, which then overrides the flag.
+    pub sets_keep_limits: bool,
+    /// Lower a memory limit even if the container's heap follows it.
+    pub shrink_heap: bool,
+    /// Leave new pods alone, and give running pods their template's resources again.
+    pub restore: bool,
     /// One message for each annotation whose value could not be read. That setting stays unset.
     pub errors: Vec<String>,
     /// One message for each `podfit.io/` annotation that does not exist.
@@ -141,7 +157,13 @@ const SETTINGS: &[(&str, Setter)] = &[
     ("maintenance-window", |t, v| v.parse().map(|v| t.maintenance_window = Some(v))),
     ("max-cpu-limit", |t, v| PerContainer::parse(v, |v| limit(Resource::Cpu, v)).map(|v| t.max_limit.cpu = v)),
     ("max-memory-limit", |t, v| PerContainer::parse(v, |v| limit(Resource::Memory, v)).map(|v| t.max_limit.memory = v)),
-    ("keep-limits", |t, v| boolean(v).map(|v| t.keep_limits = v)),
+    ("keep-limits", |t, v| {
+        t.keep_limits = boolean(v)?;
+        t.sets_keep_limits = true;
+        Ok(())
+    }),
+    ("shrink-heap", |t, v| boolean(v).map(|v| t.shrink_heap = v)),
+    ("restore", |t, v| boolean(v).map(|v| t.restore = v)),
 ];
 
 impl Tuning {
@@ -155,7 +177,9 @@ impl Tuning {
                     tuning.errors.push(format!("metadata.annotations[{key}]: {cause}"));
                 }
             } else if !WRITTEN_ON_VPAS.contains(&key.as_str()) {
-                let nearest = SETTINGS.iter().map(|(known, _)| *known).max_by_key(|known| likeness(known, name));
+                let likeness = |known: &str| strsim::sorensen_dice(known, name);
+                let nearest =
+                    SETTINGS.iter().map(|(known, _)| *known).max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
                 let nearest = nearest.unwrap_or_default();
                 tuning
                     .unknown
@@ -164,12 +188,6 @@ impl Tuning {
         }
         tuning
     }
-}
-
-/// The share of letter pairs that two names have in common, in thousandths.
-fn likeness(a: &str, b: &str) -> usize {
-    let shared = a.as_bytes().windows(2).filter(|pair| b.as_bytes().windows(2).any(|other| other == *pair)).count();
-    2000 * shared / (a.len() + b.len())
 }
 
 fn fraction(text: &str, most: f64) -> Result<f64, String> {

@@ -11,6 +11,7 @@ pub mod keda;
 mod labels;
 mod quantity;
 pub mod slim;
+pub mod tally;
 pub mod vpa;
 mod window;
 

@@ -1,11 +1,14 @@
 //! A pod, as sizing sees it.
 
+pub(super) mod heap;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+pub use self::heap::{Heap, HeapSetting};
 use super::{Meta, Placement};
 use crate::{Amount, ByResource, Resource, Resources};
 
@@ -29,6 +32,9 @@ pub struct Pod {
     pub resize: Option<Box<Resize>>,
     pub unverified: Option<Box<UnverifiedResize>>,
     pub refused: Option<Box<RefusedResize>>,
+    pub last_resize: Option<Box<LastResize>>,
+    /// Set while the scheduler finds no node for it.
+    pub unschedulable: Option<Box<Unschedulable>>,
     /// Whether it has the annotation that a VPA webhook leaves on every pod that it matches.
     pub seen_by_webhook: bool,
     /// Whether it has the annotation that records an in-place update.
@@ -50,6 +56,7 @@ pub struct Traits {
     pub has_cross_namespace_affinity: bool,
     /// Whether `restartPolicy` is Never or OnFailure.
     pub runs_to_completion: bool,
+    /// Whether `spec.os` or its node selector says Windows.
     pub windows: bool,
     /// Whether it mirrors a kubelet's static pod.
     pub mirror: bool,
@@ -91,6 +98,34 @@ pub struct Container {
     pub restart_count: u32,
     /// Its latest termination, if that was an OOM kill.
     pub oom_kill: Option<Box<OomKill>>,
+    /// Its latest termination, whatever the cause.
+    pub last_exit: Option<Box<Exit>>,
+    /// Whether the kubelet says that it is ready.
+    pub ready: bool,
+    /// A hash of its image's name and tag, which is the same in every release of podfit.
+    pub image: u32,
+    pub heap: Option<Box<Heap>>,
+}
+
+/// The end of one run of a container.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Exit {
+    pub started: Timestamp,
+    pub at: Timestamp,
+    /// The restart count during that run.
+    pub run: u32,
+    pub code: i32,
+    /// The kubelet's word for the cause, such as `Error` or `OOMKilled`.
+    pub reason: Box<str>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Unschedulable {
+    pub since: Timestamp,
+    /// The scheduler's explanation.
+    pub message: Box<str>,
+    /// Whether the scheduler is preempting other pods to make room for it.
+    pub nominated: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -116,8 +151,43 @@ pub struct OomKill {
     pub at: Timestamp,
     /// The restart count during the killed run. With the pod's UID it tells one kill from another.
     pub run: u32,
-    /// The resources it is taken to have had: those before an [`UnverifiedResize`], else the current ones.
+    /// The resources that it had: those on record for this kill, else those before an [`UnverifiedResize`], else the
+    /// current ones.
     pub resources: Resources,
+}
+
+/// The size at an OOM kill. The kill stays in the pod's status after a resize, and the old size does not.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct KillSize {
+    pub at: Timestamp,
+    pub resources: Resources,
+}
+
+/// How a pod stood when podfit last shrank it, restarted one of its containers, or rolled it back. It tells what happened
+/// after the resize from what happened before.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct LastResize {
+    pub at: Timestamp,
+    pub containers: BTreeMap<String, ResizedContainer>,
+    /// When the kubelet last failed to lower a memory limit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory_refused_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ResizedContainer {
+    /// Its restart count.
+    pub run: u32,
+    /// The size with which that run started.
+    pub started_with: Resources,
+    /// Whether the resize itself ended that run.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub restarted: bool,
+    /// Whether that run had already ended. A kubelet may then leave the pod's cgroup as it was.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub stopped: bool,
 }
 
 /// The kubelet's word on a resize that is not done.
@@ -179,6 +249,13 @@ impl Container {
         self.actual.as_deref().unwrap_or(&self.spec)
     }
 
+    /// Whether going from what it runs with to these resources restarts it.
+    pub fn restarts_for(&self, resources: &Resources) -> bool {
+        Resource::ALL
+            .into_iter()
+            .any(|resource| self.restarts_on[resource] && self.current().differs(resource, resources))
+    }
+
     /// What it asked for before it was sized or boosted.
     pub fn original(&self) -> &Resources {
         self.recorded_original.as_deref().or(self.before_boost.as_deref()).unwrap_or(&self.spec)
@@ -213,6 +290,43 @@ impl Pod {
         self.readiness.and_then(|(ready, since)| ready.then_some(since))
     }
 
+    /// Why it can never be resized in place, if it cannot.
+    pub fn cannot_resize(&self) -> Option<&'static str> {
+        if self.traits.mirror {
+            Some("it is a static pod")
+        } else if self.traits.windows {
+            Some("it is a Windows pod")
+        } else if self.traits.resources != Resources::default() {
+            Some("it has pod-level resources")
+        } else if self.long_running().any(|container| container.running_since.is_some() && !container.reports_resources)
+        {
+            Some("its node cannot resize pods")
+        } else {
+            None
+        }
+    }
+
+    /// Whether it does one piece of work and ends, as a Job's pod does.
+    pub fn runs_to_completion(&self) -> bool {
+        self.traits.runs_to_completion || self.meta.owner.as_ref().is_some_and(|owner| &*owner.kind == "Job")
+    }
+
+    /// Whether the kubelet has yet to apply what the spec asks for.
+    pub fn is_resizing(&self) -> bool {
+        self.resize.is_some() || self.long_running().any(|container| container.actual.is_some())
+    }
+
+    /// Whether going from what runs to these resources, by place in `containers`, restarts a container.
+    pub fn restarts_for(&self, resources: impl Fn(usize) -> Resources) -> bool {
+        self.containers.iter().enumerate().any(|(index, container)| container.restarts_for(&resources(index)))
+    }
+
+    /// Its total requests, if its containers had these resources.
+    pub fn requests_with(&self, resources: impl Fn(usize) -> Resources) -> Resources {
+        let requests = ByResource::from_fn(|resource| Some(self.request_with(resource, &resources)));
+        Resources { requests, ..Resources::default() }
+    }
+
     pub fn is_finished(&self) -> bool {
         matches!(self.phase, Phase::Succeeded | Phase::Failed)
     }
@@ -222,7 +336,7 @@ impl Pod {
         !self.is_finished() && !self.meta.deleting
     }
 
-    /// The pod's total as Kubernetes counts it, given each container's amount by its place in `containers`: the lasting
+    /// The pod's total as Kubernetes counts it, given each container's amount by its place in `containers`: the long-running
     /// containers together, or an init container with the sidecars before it if that is more.
     pub fn total(&self, amount: impl Fn(usize) -> Amount) -> Amount {
         let (mut apps, mut sidecars, mut init_peak) = (Amount::ZERO, Amount::ZERO, Amount::ZERO);
@@ -257,9 +371,10 @@ impl Pod {
 
     /// The class that it would have with these resources, by place in `containers`.
     pub fn qos_with(&self, resources: impl Fn(usize) -> Resources) -> Qos {
-        let blocks: Vec<_> = match self.traits.resources == Resources::default() {
-            true => (0..self.containers.len()).map(resources).collect(),
-            false => vec![self.traits.resources],
+        let blocks: Vec<_> = if self.traits.resources == Resources::default() {
+            (0..self.containers.len()).map(resources).collect()
+        } else {
+            vec![self.traits.resources]
         };
         let mut pairs = blocks.iter().flat_map(|block| Resource::ALL.map(|r| (block.request(r), block.limit(r))));
         if pairs.clone().all(|(request, limit)| request == Amount::ZERO && limit.is_none()) {

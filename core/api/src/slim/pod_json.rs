@@ -1,13 +1,16 @@
 //! The JSON of a pod, and how it becomes a [`super::Pod`].
 
 use std::collections::BTreeMap;
+use std::hash::Hasher;
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+use super::pod::heap::{Heap, Text, Variable};
 use super::{Blocks, Meta, OomKill, Owner, Phase, Placement, Resize, ResizeState, Role, Toleration, Traits};
+use super::{Exit, KillSize, Unschedulable};
 use super::{NodeTerm, UnverifiedResize, controller, is_set, or_default};
 use crate::{Amount, ByResource, Labels, Resource, Resources, annotations};
 
@@ -110,6 +113,13 @@ struct PodTerm {
 #[serde(default, rename_all = "camelCase")]
 struct Container {
     name: Arc<str>,
+    image: String,
+    #[serde(deserialize_with = "or_default")]
+    command: Vec<Text>,
+    #[serde(deserialize_with = "or_default")]
+    args: Vec<Text>,
+    #[serde(deserialize_with = "or_default")]
+    env: Vec<Variable>,
     resources: Option<Block>,
     resize_policy: Vec<ResizePolicy>,
     restart_policy: Option<String>,
@@ -134,6 +144,7 @@ struct Status {
     phase: Phase,
     start_time: Option<Timestamp>,
     observed_generation: Option<i64>,
+    nominated_node_name: Option<IgnoredAny>,
     conditions: Vec<Condition>,
     container_statuses: Vec<ContainerStatus>,
     init_container_statuses: Vec<ContainerStatus>,
@@ -154,6 +165,7 @@ struct Condition {
 #[derive(PartialEq, Deserialize)]
 enum ConditionType {
     Ready,
+    PodScheduled,
     PodResizePending,
     PodResizeInProgress,
     #[serde(other)]
@@ -172,6 +184,7 @@ enum Truth {
 #[serde(default, rename_all = "camelCase")]
 struct ContainerStatus {
     name: String,
+    ready: bool,
     restart_count: u32,
     state: State,
     last_state: State,
@@ -189,6 +202,7 @@ struct State {
 struct Run {
     started_at: Option<Timestamp>,
     finished_at: Option<Timestamp>,
+    exit_code: Option<i32>,
     reason: Option<String>,
 }
 
@@ -200,8 +214,12 @@ impl From<Pod> for super::Pod {
             let role = if container.restart_policy.as_deref() == Some("Always") { Role::Sidecar } else { Role::Init };
             (container, index, role)
         });
-        let containers =
+        let mut containers: Box<[_]> =
             apps.chain(inits).map(|(spec, index, role)| container(spec, index, role, &status, &marks)).collect();
+        let resize = resize(&status.conditions);
+        if resize.is_none() && status.observed_generation.is_none_or(|seen| seen >= metadata.generation) {
+            containers.iter_mut().for_each(ignore_stale_cpu_limit);
+        }
 
         let affinity = spec.affinity.unwrap_or_default();
         let has_cross_namespace_affinity = (affinity.pod_affinity.iter().chain(&affinity.pod_anti_affinity))
@@ -209,6 +227,8 @@ impl From<Pod> for super::Pod {
             .any(|term| !term.namespaces.is_empty() || term.namespace_selector.is_some());
         let terms =
             affinity.node_affinity.and_then(|affinity| affinity.required).unwrap_or_default().node_selector_terms;
+        let windows = spec.os.is_some_and(|os| os.name == "windows")
+            || spec.node_selector.get("kubernetes.io/os") == Some("windows");
         let traits = Traits {
             resources: spec.resources.unwrap_or_default(),
             overhead: spec.overhead.unwrap_or_default(),
@@ -217,7 +237,7 @@ impl From<Pod> for super::Pod {
             has_deadline: spec.active_deadline_seconds.is_some(),
             has_cross_namespace_affinity,
             runs_to_completion: spec.restart_policy.is_some_and(|policy| policy != "Always"),
-            windows: spec.os.is_some_and(|os| os.name == "windows"),
+            windows,
             mirror: metadata.annotations.contains_key("kubernetes.io/config.mirror"),
         };
         let ready = status.conditions.iter().find(|condition| condition.type_ == ConditionType::Ready);
@@ -230,7 +250,9 @@ impl From<Pod> for super::Pod {
             readiness_unknown: ready.is_some_and(|ready| ready.status == Truth::Other),
             readiness: ready.map(|ready| (ready.status == Truth::True, ready.last_transition_time.unwrap_or_default())),
             observed_generation: status.observed_generation,
-            resize: resize(&status.conditions).map(Box::new),
+            resize: resize.map(Box::new),
+            unschedulable: unschedulable(&status).map(Box::new),
+            last_resize: Marks::json(&metadata.annotations, annotations::LAST_RESIZE),
             unverified: marks.unverified.map(Box::new),
             refused: Marks::json(&metadata.annotations, annotations::REFUSED_RESIZE),
             seen_by_webhook: metadata.annotations.contains_key(annotations::OBSERVED_CONTAINERS),
@@ -256,12 +278,20 @@ struct Marks<'a> {
     all: &'a BTreeMap<String, String>,
     originals: BTreeMap<String, Resources>,
     unverified: Option<UnverifiedResize>,
+    kill_sizes: BTreeMap<String, KillSize>,
 }
 
 impl<'a> Marks<'a> {
     fn read(all: &'a BTreeMap<String, String>) -> Self {
         let originals = Self::json(all, annotations::ORIGINAL_RESOURCES).unwrap_or_default();
-        Self { all, originals, unverified: Self::json(all, annotations::UNVERIFIED_RESIZE) }
+        let kill_sizes = Self::json(all, annotations::KILL_SIZES).unwrap_or_default();
+        Self { all, originals, unverified: Self::json(all, annotations::UNVERIFIED_RESIZE), kill_sizes }
+    }
+
+    /// The size that a container had at this exit, if it is known to differ from its present size.
+    fn size_at(&self, container: &str, exit: &Exit) -> Option<Resources> {
+        let recorded = self.kill_sizes.get(container).filter(|size| size.at == exit.at).map(|size| size.resources);
+        recorded.or_else(|| self.unverified.as_ref()?.from.get(container).copied())
     }
 
     fn json<T: serde::de::DeserializeOwned>(all: &BTreeMap<String, String>, key: &str) -> Option<T> {
@@ -283,7 +313,13 @@ fn container(spec: Container, index: u32, role: Role, pod: &Status, marks: &Mark
         Resources { requests: block.requests.unwrap_or_default(), limits: block.limits.unwrap_or_default() };
     let reported = status.and_then(|status| status.resources);
     let actual = reported.map(|reported| as_specified(reported, &resources)).filter(|actual| *actual != resources);
-    let killed_with = marks.unverified.as_ref().and_then(|resize| resize.from.get(&*spec.name).copied());
+    let last_exit = status.and_then(last_exit);
+    let oom_kill = last_exit.as_ref().filter(|exit| &*exit.reason == "OOMKilled").map(|exit| OomKill {
+        started: exit.started,
+        at: exit.at,
+        run: exit.run,
+        resources: marks.size_at(&spec.name, exit).or(actual).unwrap_or(resources),
+    });
     super::Container {
         role,
         index,
@@ -307,7 +343,11 @@ fn container(spec: Container, index: u32, role: Role, pod: &Status, marks: &Mark
             .and_then(|status| status.state.running.as_ref())
             .map(|run| run.started_at.unwrap_or_default()),
         restart_count: status.map_or(0, |status| status.restart_count),
-        oom_kill: status.and_then(|status| oom_kill(status, killed_with.or(actual).unwrap_or(resources))).map(Box::new),
+        oom_kill: oom_kill.map(Box::new),
+        last_exit: last_exit.map(Box::new),
+        ready: status.is_some_and(|status| status.ready),
+        image: image_hash(&spec.image),
+        heap: Heap::of(&spec.name, spec.command.into_iter().chain(spec.args), &spec.env).map(Box::new),
         name: spec.name,
     }
 }
@@ -330,15 +370,49 @@ fn as_specified(mut reported: Resources, spec: &Resources) -> Resources {
     reported
 }
 
-fn oom_kill(status: &ContainerStatus, resources: Resources) -> Option<OomKill> {
+/// A kubelet with `cpuCFSQuota: false` sets no CPU limit, and reports the old one for ever after a resize.
+fn ignore_stale_cpu_limit(container: &mut super::Container) {
+    let spec = container.spec;
+    container.actual.take_if(|actual| actual.requests == spec.requests && actual.limits.memory == spec.limits.memory);
+}
+
+/// The registry is left out, and so is a digest beside a tag, because other admission webhooks rewrite those.
+fn image_hash(image: &str) -> u32 {
+    let name = image.rsplit('/').next().unwrap_or(image);
+    let tagged = name.split_once('@').map(|(tagged, _)| tagged).filter(|tagged| tagged.contains(':'));
+    let mut hasher = fnv::FnvHasher::default();
+    hasher.write(tagged.unwrap_or(name).as_bytes());
+    hasher.finish() as u32
+}
+
+fn unschedulable(status: &Status) -> Option<Unschedulable> {
+    let condition = status.conditions.iter().find(|condition| {
+        condition.type_ == ConditionType::PodScheduled
+            && condition.status == Truth::False
+            && condition.reason.as_deref() == Some("Unschedulable")
+    })?;
+    Some(Unschedulable {
+        since: condition.last_transition_time.unwrap_or_default(),
+        message: condition.message.clone().unwrap_or_default(),
+        nominated: status.nominated_node_name.is_some(),
+    })
+}
+
+fn last_exit(status: &ContainerStatus) -> Option<Exit> {
     // The restart count rises when the next run starts, so it still names the killed run while the container waits.
     let (run, number) = match (&status.state, &status.last_state.terminated) {
         (State { terminated: Some(run), .. }, _) => (run, status.restart_count),
         (State { running: Some(_), .. }, Some(run)) => (run, status.restart_count.saturating_sub(1)),
         (_, last) => (last.as_ref()?, status.restart_count),
     };
-    let at = run.finished_at.filter(|_| run.reason.as_deref() == Some("OOMKilled"))?;
-    Some(OomKill { started: run.started_at.unwrap_or(at), at, run: number, resources })
+    let at = run.finished_at?;
+    Some(Exit {
+        started: run.started_at.unwrap_or(at),
+        at,
+        run: number,
+        code: run.exit_code.unwrap_or_default(),
+        reason: run.reason.as_deref().unwrap_or_default().into(),
+    })
 }
 
 /// A pending resize concerns a newer spec than one in progress, so it is read first.
@@ -406,6 +480,40 @@ mod tests {
             json!({ "name": "app", "state": killed() }),
         );
         assert_eq!(pod.containers[0].oom_kill.as_ref().unwrap().resources.limits.memory, "100Mi".parse().ok());
+    }
+
+    #[test]
+    fn a_kill_keeps_its_recorded_size_after_a_resize_and_a_later_kill_does_not_inherit_it() {
+        for (recorded_at, size) in [("2027-01-01T00:00:02Z", "933Mi"), ("2027-01-01T00:00:01Z", "200Mi")] {
+            let sizes = json!({ "app": { "at": recorded_at, "resources": { "limits": { "memory": "933Mi" } } } });
+            let pod =
+                pod(json!({ "podfit.io/kill-sizes": sizes.to_string() }), json!({ "name": "app", "state": killed() }));
+            assert_eq!(pod.containers[0].oom_kill.as_ref().unwrap().resources.limits.memory, size.parse().ok());
+        }
+    }
+
+    #[test]
+    fn a_resize_is_done_though_a_kubelet_without_cfs_quota_reports_the_old_cpu_limit() {
+        for (request, observed_generation, resizing) in [("600m", 2, false), ("600m", 1, true), ("100m", 2, true)] {
+            let size = |request, limit| json!({ "requests": { "cpu": request }, "limits": { "cpu": limit } });
+            let pod: Pod = serde_json::from_value(json!({
+                "metadata": { "generation": 2 },
+                "spec": { "containers": [{ "name": "app", "resources": size("600m", "1200m") }] },
+                "status": {
+                    "observedGeneration": observed_generation,
+                    "containerStatuses": [{ "name": "app", "resources": size(request, "200m") }],
+                },
+            }))
+            .unwrap();
+            assert_eq!(pod.is_resizing(), resizing);
+        }
+    }
+
+    #[test]
+    fn an_image_keeps_its_stored_hash_through_a_mirror_and_a_pinned_digest() {
+        let same = ["redis:7", "mirror.example:5000/library/redis:7", "redis:7@sha256:ab"].map(super::image_hash);
+        assert_eq!(same, [3691235367; 3]);
+        assert_ne!(super::image_hash("redis@sha256:ab"), super::image_hash("redis@sha256:cd"));
     }
 
     #[test]

@@ -72,6 +72,10 @@ impl Vpa {
         }
     }
 
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.annotations().get(key).map(String::as_str)
+    }
+
     /// The settings in its `podfit.io/` annotations.
     pub fn tuning(&self) -> Tuning {
         Tuning::read(self.annotations())
@@ -119,7 +123,14 @@ impl UpdateMode {
 
 impl std::fmt::Display for UpdateMode {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        std::fmt::Debug::fmt(self, f)
+        f.write_str(match self {
+            Self::Off => "Off",
+            Self::Initial => "Initial",
+            Self::Recreate => "Recreate",
+            Self::InPlaceOrRecreate => "InPlaceOrRecreate",
+            Self::InPlace => "InPlace",
+            Self::Auto => "Auto",
+        })
     }
 }
 
