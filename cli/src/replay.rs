@@ -1,6 +1,6 @@
 //! `kubectl podfit replay`: what each model would have reserved for a history of usage.
 
-mod input;
+pub mod input;
 mod plot;
 mod report;
 mod score;
@@ -27,7 +27,7 @@ use podfit_recommender::flags::{ModelFlags, OutputFlags};
 #[command(mut_arg("history_resolution", |arg| arg.default_value("5m")))]
 #[command(mut_arg("model", |arg| arg.help("histogram or adaptive; without it, both side by side")))]
 pub struct Args {
-    /// CSV files, plain or gzipped, with t_seconds,cpu_cores,memory_bytes; with --prometheus, workloads as KIND/NAME
+    /// CSV files of time, CPU and memory, or saved query_range replies, plain or gzipped; with --prometheus, workloads as KIND/NAME
     #[arg(required = true, value_name = "FILE")]
     inputs: Vec<String>,
     /// What to print; csv is the request in force at each row of one history, under one model
@@ -48,6 +48,8 @@ pub struct Args {
     /// With --metric-for-pod-labels, the labels of further pods that count as the workload's
     #[arg(short = 'l', long, value_name = "SELECTOR", requires = "metric_for_pod_labels")]
     selector: Option<Selector>,
+    #[command(flatten)]
+    files: input::UsageFlags,
     #[command(flatten)]
     model: ModelFlags,
     #[command(flatten)]
@@ -192,6 +194,32 @@ mod tests {
         let rows: Vec<_> = csv.lines().collect();
         assert_eq!(rows[..2], ["t_seconds,cpu_request_cores,memory_request_bytes", "0,0.025,16777216"]);
         assert!(rows.len() == 1 + 4 * 144 && rows[2].starts_with("600,4."), "{}", rows[2]);
+    }
+
+    #[tokio::test]
+    async fn cpu_and_memory_may_come_from_two_exports() {
+        let folder = tempfile::tempdir().unwrap();
+        let save = |name: &str, text: &str| {
+            std::fs::write(folder.path().join(name), text).unwrap();
+            folder.path().join(name).to_string_lossy().into_owned()
+        };
+        let own =
+            save("own.csv", "t_seconds,cpu_cores,memory_bytes\n1767619020,2,1073741824\n1767619320,1,1073741824\n");
+        let cpu = save("cpu.csv", "Time,web-a,web-b\n5/1/2026 14:17,2,0.5\n5/1/2026 14:22,,1\n");
+        let values = r#"[[1767619020, "1073741824"], [1767619320, "1073741824"]]"#;
+        let memory =
+            format!(r#"{{"data": {{"resultType": "matrix", "result": [{{"metric": {{}}, "values": {values}}}]}}}}"#);
+        let memory = save("memory.json", &memory);
+        let flags =
+            ["--cpu-column=web-*", "--time-zone=Europe/Berlin", "--date-order=dmy", "--memory-file", &memory, &cpu];
+
+        let points = async |words: &[&str]| source::read(&args(words), "default").await.unwrap().remove(0).points;
+        let expected = points(&[&own]).await;
+        assert_eq!(
+            expected[0],
+            Point { at: 1_767_619_020, usage: ByResource { cpu: 2000.0, memory: 1_073_741_824.0 } }
+        );
+        assert_eq!(points(&flags).await, expected);
     }
 
     #[tokio::test]

@@ -1,8 +1,6 @@
 //! Where histories come from: files, or a workload in Prometheus.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io;
 
 use anyhow::{Context, bail, ensure};
 use podfit_api::ByResource;
@@ -25,7 +23,8 @@ const KINDS: [(&str, &[&str]); 8] = [
 
 pub async fn read(args: &Args, namespace: &str) -> anyhow::Result<Vec<Series>> {
     let Some(address) = &args.prometheus else {
-        return args.inputs.iter().map(|name| from_file(name).with_context(|| format!("cannot read {name}"))).collect();
+        ensure!(args.files.memory_file.is_none() || args.inputs.len() == 1, "--memory-file goes with one file of CPU");
+        return args.inputs.iter().map(|name| from_file(name, &args.files)).collect();
     };
     let archive = Archive::new(address, args.archive.clone(), Box::new(|_, _| {}))?;
     let mut all = Vec::new();
@@ -44,9 +43,10 @@ pub async fn read(args: &Args, namespace: &str) -> anyhow::Result<Vec<Series>> {
     Ok(all)
 }
 
-fn from_file(name: &str) -> anyhow::Result<Series> {
-    let points = if name == "-" { input::read(io::stdin()) } else { input::read(File::open(name)?) };
-    Ok(Series { name: name.into(), points: points? })
+fn from_file(name: &str, flags: &input::UsageFlags) -> anyhow::Result<Series> {
+    let point =
+        |(at, [cores, memory]): (UnixTime, [f64; 2])| Point { at, usage: ByResource { cpu: cores * 1000.0, memory } };
+    Ok(Series { name: name.into(), points: input::read_usage(name, flags)?.into_iter().map(point).collect() })
 }
 
 /// A series for each container. All its pods get one request, so each point is that of the busiest.
