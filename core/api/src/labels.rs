@@ -55,11 +55,11 @@ impl<'de> Deserialize<'de> for Labels {
 
 /// A label selector: all its requirements must hold, so an empty one matches everything. It reads from the
 /// `matchLabels`/`matchExpressions` form, and parses from and prints as the text form (`app=web,tier in (a,b)`).
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(from = "Structured")]
 pub struct Selector(Vec<Requirement>);
 
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
 struct Requirement {
     key: Box<str>,
     operator: Operator,
@@ -67,7 +67,7 @@ struct Requirement {
     values: Box<[Box<str>]>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
 enum Operator {
     In,
     NotIn,
@@ -107,6 +107,19 @@ impl Selector {
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    /// Adds the requirement that a label has one of these values.
+    pub(crate) fn require<'a>(&mut self, key: &str, values: impl IntoIterator<Item = &'a str>) {
+        self.0.push(Requirement::new(key, Operator::In, values));
+    }
+
+    /// The value that a label must have, if the selector allows only one.
+    pub(crate) fn only_value(&self, key: &str) -> Option<&str> {
+        self.0.iter().find_map(|requirement| match (requirement.operator, &*requirement.values) {
+            (Operator::In, [value]) if *requirement.key == *key => Some(&**value),
+            _ => None,
+        })
     }
 
     pub fn matches(&self, labels: &Labels) -> bool {

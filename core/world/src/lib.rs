@@ -5,34 +5,38 @@
 //! this pod belong to? It does no I/O.
 
 mod compat;
+mod index;
+mod key;
+mod load;
 mod matching;
 mod namespace;
 mod object;
+mod scheduling;
+mod storage;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, LazyLock};
 
 #[allow(deprecated)]
 pub use compat::{Space, is_resident};
+pub use key::VpaKey;
+use load::Loads;
+pub use load::{Load, is_node_bound, occupied, occupied_node};
+pub use matching::only_recommends;
 pub use namespace::NamespaceIndex;
-pub use object::{Change, Kind, Object};
-use podfit_api::slim::{Node, Owner, Pod, Workload};
+pub use object::{Change, Kind, Object, StorageKind, StorageObject};
+use podfit_api::slim::{Node, NodeDetails, Owner, Pod, PodDetails, Workload};
 use podfit_api::vpa::Vpa;
-use podfit_api::{Amount, ByResource, Resource};
+pub use scheduling::{DetailedPod, Requested, SchedulingIndex};
+pub use storage::StorageIndex;
 
 #[derive(Debug, Default)]
 pub struct World {
     spaces: HashMap<Box<str>, NamespaceIndex>,
     nodes: BTreeMap<Box<str>, Node>,
-    load_by_node: HashMap<Box<str>, Load>,
-}
-
-/// What the unfinished pods on a node request.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Load {
-    pub all: ByResource<Amount>,
-    /// The part of the pods that belong to the node: those of DaemonSets, and static ones.
-    pub resident: ByResource<Amount>,
+    loads: Loads,
+    scheduling: SchedulingIndex,
+    storage: StorageIndex,
 }
 
 impl World {
@@ -58,40 +62,62 @@ impl World {
         self.nodes.get(name)
     }
 
+    pub fn vpa(&self, key: &VpaKey) -> Option<&Arc<Vpa>> {
+        self.space(&key.namespace).vpa(&key.name)
+    }
+
     pub fn load(&self, node: &str) -> Load {
-        self.load_by_node.get(node).copied().unwrap_or_default()
+        self.loads.of(node)
+    }
+
+    /// The unfinished pods on a node that can run on no other: those of DaemonSets, and static ones.
+    pub fn node_bound_pods(&self, node: &str) -> impl Iterator<Item = &Arc<Pod>> + use<'_> {
+        self.loads.node_bound_pods(node)
+    }
+
+    pub fn scheduling(&self) -> &SchedulingIndex {
+        &self.scheduling
+    }
+
+    pub fn storage(&self) -> &StorageIndex {
+        &self.storage
     }
 
     /// Adds an object, or replaces the one of its kind and name.
     pub fn apply(&mut self, object: Object) -> Change {
-        if let Object::Node(node) = object {
-            let name = node.meta.name.clone();
-            self.nodes.insert(name.clone(), node);
-            return Change::Other { kind: Kind::Node, namespace: "".into(), name };
+        match object {
+            Object::Pod(pod) => self.apply_pod(pod, None),
+            Object::DetailedPod(pod, details) => self.apply_pod(pod, Some(details)),
+            Object::Node(node) => self.apply_node(node, None),
+            Object::DetailedNode(node, details) => self.apply_node(node, Some(details)),
+            Object::Storage(meta, object) => {
+                let kind = Kind::Storage(object.kind());
+                self.storage.apply(&meta, object);
+                Change::Other { kind, namespace: (*meta.namespace).into(), name: meta.name }
+            }
+            object => self.space_mut(object.key().0).apply(object),
         }
-        let change = self.space_mut(object.key().0).apply(object);
-        self.account(&change);
-        change
     }
 
-    /// Removes an object, if it is there. `namespace` is empty for a node, and a namespace's own name for itself.
+    /// Removes an object, if it is there. `namespace` is empty for a kind that has none, and a namespace's own name for
+    /// itself.
     pub fn remove(&mut self, kind: Kind, namespace: &str, name: &str) -> Option<Change> {
-        if kind == Kind::Node {
-            return self.nodes.remove(name).map(|_| Change::Other { kind, namespace: "".into(), name: name.into() });
-        }
-        let space = self.spaces.get_mut(namespace)?;
-        let change = space.remove(kind, namespace, name)?;
-        if space.is_empty() {
-            self.spaces.remove(namespace);
-        }
-        self.account(&change);
-        Some(change)
+        let removed = match kind {
+            Kind::Node => {
+                self.scheduling.set_node(name, None);
+                self.nodes.remove(name).is_some()
+            }
+            Kind::Storage(kind) => self.storage.remove(kind, namespace, name),
+            _ => return self.remove_from_namespace(kind, namespace, name),
+        };
+        removed.then(|| Change::Other { kind, namespace: namespace.into(), name: name.into() })
     }
 
     /// The namespace and name of every object of a kind, as [`World::remove`] takes them.
     pub fn keys(&self, kind: Kind) -> Box<dyn Iterator<Item = (&str, &str)> + '_> {
         match kind {
             Kind::Node => Box::new(self.nodes.keys().map(|name| ("", &**name))),
+            Kind::Storage(kind) => self.storage.keys(kind),
             _ => Box::new(self.spaces().flat_map(move |(ns, space)| space.names(kind).map(move |name| (ns, name)))),
         }
     }
@@ -105,32 +131,42 @@ impl World {
         self.spaces.entry(namespace.into()).or_default()
     }
 
-    fn account(&mut self, change: &Change) {
-        let Change::Pod { old, new } = change else { return };
-        for (pod, sign) in [(old, -1), (new, 1)] {
-            let Some(pod) = pod.as_ref().filter(|pod| !pod.is_finished()) else { continue };
-            let Some(node) = &pod.node else { continue };
-            let load = self.load_by_node.entry(node.clone()).or_default();
-            for resource in Resource::ALL {
-                let request = occupied(pod, resource).scale(sign, 1);
-                load.all[resource] = load.all[resource] + request;
-                if is_node_bound(pod) {
-                    load.resident[resource] = load.resident[resource] + request;
-                }
+    fn apply_node(&mut self, node: Node, details: Option<NodeDetails>) -> Change {
+        let name = node.meta.name.clone();
+        self.scheduling.set_node(&name, details);
+        self.nodes.insert(name.clone(), node);
+        Change::Other { kind: Kind::Node, namespace: "".into(), name }
+    }
+
+    fn apply_pod(&mut self, pod: Pod, details: Option<PodDetails>) -> Change {
+        let space = self.space_mut(&pod.meta.namespace);
+        let sibling = space.sibling_of(&pod).cloned();
+        let change = space.apply(Object::Pod(pod));
+        if let Change::Pod { old, new: Some(new) } = &change {
+            if let Some(old) = old {
+                self.loads.remove(old);
             }
-            if *load == Load::default() {
-                self.load_by_node.remove(node);
+            self.loads.add(new);
+            match details {
+                Some(details) => {
+                    self.scheduling.add_pod(new.clone(), details, sibling.as_ref().map(|pod| &*pod.meta.name))
+                }
+                None => self.scheduling.remove_pod(new),
             }
         }
+        change
     }
-}
 
-/// What a pod takes up on its node now.
-pub fn occupied(pod: &Pod, resource: Resource) -> Amount {
-    pod.request_with(resource, |index| *pod.containers[index].current())
-}
-
-/// Whether a pod belongs to its node, and can run on no other.
-pub fn is_node_bound(pod: &Pod) -> bool {
-    pod.traits.mirror || pod.meta.owner.as_ref().is_some_and(|owner| &*owner.kind == "DaemonSet")
+    fn remove_from_namespace(&mut self, kind: Kind, namespace: &str, name: &str) -> Option<Change> {
+        let space = self.spaces.get_mut(namespace)?;
+        let change = space.remove(kind, namespace, name)?;
+        if space.is_empty() {
+            self.spaces.remove(namespace);
+        }
+        if let Change::Pod { old: Some(old), .. } = &change {
+            self.loads.remove(old);
+            self.scheduling.remove_pod(old);
+        }
+        Some(change)
+    }
 }

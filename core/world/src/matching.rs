@@ -9,10 +9,15 @@ use podfit_api::Selector;
 use podfit_api::slim::{Owner, Pod, is_workload_kind};
 use podfit_api::vpa::{UpdateMode, Vpa};
 
-use crate::NamespaceIndex;
+use crate::namespace::NamespaceIndex;
 
 /// Longer chains of owners are cycles.
 const LONGEST_CHAIN: usize = 8;
+
+/// Whether a VPA never changes a pod: its mode is Off and it has no start-up boost.
+pub fn only_recommends(vpa: &Vpa) -> bool {
+    vpa.mode() == UpdateMode::Off && !vpa.has_boost()
+}
 
 impl NamespaceIndex {
     /// The pod's controller, that one's controller, and so on.
@@ -50,8 +55,7 @@ impl NamespaceIndex {
         let mut vpas: Vec<_> = by_owner.chain(by_selector).flat_map(|target| self.vpas_by_target.get(target)).collect();
         vpas.extend(self.vpas_by_target.get(&itself));
         vpas.sort_by_key(|&vpa| {
-            let only_watches = vpa.mode() == UpdateMode::Off && !vpa.has_boost();
-            (only_watches, vpa.metadata.creation_timestamp.as_ref().map(|time| time.0), vpa.name())
+            (only_recommends(vpa), vpa.metadata.creation_timestamp.as_ref().map(|time| time.0), vpa.name())
         });
         vpas
     }
@@ -59,6 +63,13 @@ impl NamespaceIndex {
     /// The one VPA that may change this pod.
     pub fn vpa_for(&self, pod: &Pod) -> Option<&Arc<Vpa>> {
         self.vpas_for(pod).first().copied()
+    }
+
+    /// The pods of the VPA's target that no other VPA wins, finished and terminating ones included.
+    pub fn pods_won_by(&self, vpa: &Vpa) -> Vec<&Arc<Pod>> {
+        let mut pods = self.pods_of(&Owner::from(&vpa.spec.target_ref));
+        pods.retain(|pod| self.vpa_for(pod).is_some_and(|winner| winner.name() == vpa.name()));
+        pods
     }
 
     /// Why the VPA's target cannot be read, if it cannot. Pods that it owns are matched all the same.
@@ -237,6 +248,7 @@ mod tests {
         for (kind, name) in [(Kind::Pod, "a"), (Kind::Workload("DaemonSet"), "agent"), (Kind::Vpa, "bad")] {
             assert!(world.remove(kind, "ns", name).is_some());
         }
-        assert_eq!((world.spaces().count(), world.load_by_node.len()), (0, 0));
+        assert_eq!((world.spaces().count(), world.load("n")), (0, crate::Load::default()));
+        assert!(world.loads.is_empty());
     }
 }

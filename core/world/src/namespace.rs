@@ -6,13 +6,14 @@ use std::sync::Arc;
 use podfit_api::slim::{HorizontalAutoscaler, LimitRange, Meta, Namespace, Owner, Pdb, Pod, Quota, Workload};
 use podfit_api::vpa::Vpa;
 
-use crate::{Change, Kind, Object};
+use crate::index::{Groups, Index};
+use crate::object::{Change, Kind, Object};
 
 #[derive(Debug, Default)]
 pub struct NamespaceIndex {
     namespace: Option<Namespace>,
     pods: HashMap<Box<str>, Arc<Pod>>,
-    pub(crate) pods_by_owner: Index<Arc<Pod>>,
+    pub(crate) pods_by_owner: Groups<Owner, Pod>,
     pub(crate) workloads: HashMap<Owner, Box<Workload>>,
     pub(crate) workloads_by_owner: Index<Owner>,
     /// The custom kinds that VPAs target, as `/scale` shows them.
@@ -26,41 +27,6 @@ pub struct NamespaceIndex {
     /// Each scaler's target, by the scaler's kind and name.
     scaler_targets: HashMap<(Kind, Box<str>), Owner>,
     scalers_by_target: Index<(Kind, HorizontalAutoscaler)>,
-}
-
-/// Values grouped by the object that owns them, or that they target.
-#[derive(Debug)]
-pub(crate) struct Index<T>(HashMap<Owner, Vec<T>>);
-
-impl<T> Default for Index<T> {
-    fn default() -> Self {
-        Self(HashMap::new())
-    }
-}
-
-impl<T> Index<T> {
-    pub fn get(&self, owner: &Owner) -> &[T] {
-        self.0.get(owner).map_or(&[], Vec::as_slice)
-    }
-
-    pub fn keys(&self) -> impl Iterator<Item = &Owner> {
-        self.0.keys()
-    }
-
-    fn add(&mut self, owner: &Owner, value: T) {
-        match self.0.get_mut(owner) {
-            Some(values) => values.push(value),
-            None => drop(self.0.insert(owner.clone(), vec![value])),
-        }
-    }
-
-    fn remove(&mut self, owner: &Owner, is_it: impl Fn(&T) -> bool) {
-        let Some(values) = self.0.get_mut(owner) else { return };
-        values.retain(|value| !is_it(value));
-        if values.is_empty() {
-            self.0.remove(owner);
-        }
-    }
 }
 
 impl NamespaceIndex {
@@ -140,7 +106,7 @@ impl NamespaceIndex {
                 Box::new(self.workloads.keys().filter(move |key| &*key.kind == kind).map(|key| &*key.name))
             }
             Kind::Vpa => text(self.vpas.keys().chain(self.unreadable_vpas.keys())),
-            Kind::Node => text(std::iter::empty()),
+            Kind::Node | Kind::Storage(_) => text(std::iter::empty()),
             Kind::Namespace => text(self.namespace.iter().map(|namespace| &namespace.meta.name)),
             Kind::LimitRange => text(self.limit_ranges.keys()),
             Kind::Quota => text(self.quotas.keys()),
@@ -154,7 +120,7 @@ impl NamespaceIndex {
     pub(crate) fn apply(&mut self, object: Object) -> Change {
         let (namespace, name): (Box<str>, Box<str>) = (object.key().0.into(), object.key().1.into());
         let kind = match object {
-            Object::Pod(pod) => return self.apply_pod(name, pod),
+            Object::Pod(pod) | Object::DetailedPod(pod, _) => return self.apply_pod(name, pod),
             Object::Vpa(vpa) => {
                 // The new one is indexed first, so that an edit does not forget the target's scale.
                 self.vpas_by_target.add(&Owner::from(&vpa.spec.target_ref), vpa.clone());
@@ -170,7 +136,9 @@ impl NamespaceIndex {
             Object::Workload(kind, workload) => {
                 let key = Owner::new(kind, &name);
                 self.remove_workload(&key);
-                workload.meta.owner.iter().for_each(|owner| self.workloads_by_owner.add(owner, key.clone()));
+                if let Some(owner) = &workload.meta.owner {
+                    self.workloads_by_owner.add(owner, key.clone());
+                }
                 self.workloads.insert(key, Box::new(workload));
                 Kind::Workload(kind)
             }
@@ -196,7 +164,8 @@ impl NamespaceIndex {
                 self.pdbs.insert(name.clone(), pdb);
                 Kind::Pdb
             }
-            Object::Node(_) => Kind::Node,
+            Object::Node(_) | Object::DetailedNode(..) => Kind::Node,
+            Object::Storage(_, object) => Kind::Storage(object.kind()),
         };
         Change::Other { kind, namespace, name }
     }
@@ -206,7 +175,7 @@ impl NamespaceIndex {
             Kind::Pod => return self.remove_pod(name).map(|old| Change::Pod { old: Some(old), new: None }),
             Kind::Vpa => return Some(Change::Vpa { old: self.remove_vpa(name), new: None }),
             Kind::Workload(kind) => self.remove_workload(&Owner::new(kind, name)),
-            Kind::Node => false,
+            Kind::Node | Kind::Storage(_) => false,
             Kind::Namespace => self.namespace.take().is_some(),
             Kind::LimitRange => self.limit_ranges.remove(name).is_some(),
             Kind::Quota => self.quotas.remove(name).is_some(),
@@ -225,19 +194,29 @@ impl NamespaceIndex {
         self.scales.insert(target.clone(), scale).is_none_or(|old| essence(&old) != new)
     }
 
+    /// A pod of the same owner, with which it can share memory.
+    pub(crate) fn sibling_of(&self, pod: &Pod) -> Option<&Arc<Pod>> {
+        self.pods_by_owner.get(pod.meta.owner.as_ref()?).next()
+    }
+
     fn apply_pod(&mut self, name: Box<str>, mut pod: Pod) -> Change {
-        if let Some(sibling) = pod.meta.owner.as_ref().and_then(|owner| self.pods_by_owner.get(owner).last()) {
+        if let Some(sibling) = self.sibling_of(&pod) {
             pod.share_with(sibling);
         }
-        let (old, pod) = (self.remove_pod(&name), Arc::new(pod));
-        pod.meta.owner.iter().for_each(|owner| self.pods_by_owner.add(owner, pod.clone()));
+        let old = self.remove_pod(&name);
+        let pod = Arc::new(pod);
+        if let Some(owner) = &pod.meta.owner {
+            self.pods_by_owner.add(owner.clone(), pod.clone());
+        }
         self.pods.insert(name, pod.clone());
         Change::Pod { old, new: Some(pod) }
     }
 
     fn remove_pod(&mut self, name: &str) -> Option<Arc<Pod>> {
         let pod = self.pods.remove(name)?;
-        pod.meta.owner.iter().for_each(|owner| self.pods_by_owner.remove(owner, |other| Arc::ptr_eq(other, &pod)));
+        if let Some(owner) = &pod.meta.owner {
+            self.pods_by_owner.remove(owner, &pod);
+        }
         Some(pod)
     }
 
@@ -254,7 +233,9 @@ impl NamespaceIndex {
 
     fn remove_workload(&mut self, key: &Owner) -> bool {
         let Some(workload) = self.workloads.remove(key) else { return false };
-        workload.meta.owner.iter().for_each(|owner| self.workloads_by_owner.remove(owner, |other| other == key));
+        if let Some(owner) = &workload.meta.owner {
+            self.workloads_by_owner.remove(owner, |other| other == key);
+        }
         true
     }
 

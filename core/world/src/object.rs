@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use podfit_api::slim::{
-    HorizontalAutoscaler, LimitRange, Meta, Namespace, Node, Pdb, Pod, Quota, WORKLOAD_KINDS, Workload,
+    CsiDriver, CsiNode, HorizontalAutoscaler, LimitRange, Meta, Namespace, Node, NodeDetails, Pdb, PersistentVolume,
+    Pod, PodDetails, Quota, StorageClass, VolumeAttachment, VolumeClaim, WORKLOAD_KINDS, Workload,
 };
 use podfit_api::vpa::Vpa;
 use serde::Deserialize;
+use serde_json::from_str;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Kind {
@@ -21,6 +23,32 @@ pub enum Kind {
     Pdb,
     Hpa,
     ScaledObject,
+    /// Not in [`Kind::all`]: only the programs that ask where a pod would be scheduled read these.
+    Storage(StorageKind),
+}
+
+/// The kinds that say where a pod's volumes can be used.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum StorageKind {
+    Claim,
+    Volume,
+    Class,
+    CsiDriver,
+    CsiNode,
+    Attachment,
+}
+
+impl StorageKind {
+    fn names(self) -> (&'static str, &'static str, &'static str) {
+        match self {
+            Self::Claim => ("PersistentVolumeClaim", "v1", "persistentvolumeclaims"),
+            Self::Volume => ("PersistentVolume", "v1", "persistentvolumes"),
+            Self::Class => ("StorageClass", "storage.k8s.io/v1", "storageclasses"),
+            Self::CsiDriver => ("CSIDriver", "storage.k8s.io/v1", "csidrivers"),
+            Self::CsiNode => ("CSINode", "storage.k8s.io/v1", "csinodes"),
+            Self::Attachment => ("VolumeAttachment", "storage.k8s.io/v1", "volumeattachments"),
+        }
+    }
 }
 
 impl Kind {
@@ -29,6 +57,14 @@ impl Kind {
         WORKLOAD_KINDS.iter().map(|(kind, ..)| Self::Workload(kind)).chain([Self::Pod])
     }
 
+    /// The storage kinds. A program that reads them also keeps the scheduling details of pods and nodes: see
+    /// [`Object::parse_detailed`].
+    pub fn storage() -> impl Iterator<Item = Self> {
+        use StorageKind::*;
+        [Claim, Volume, Class, CsiDriver, CsiNode, Attachment].into_iter().map(Self::Storage)
+    }
+
+    /// Every kind that sizing reads. That leaves out [`Kind::storage`].
     pub fn all() -> impl Iterator<Item = Self> {
         use Kind::*;
         Self::pods_and_owners().chain([Vpa, Node, Namespace, LimitRange, Quota, Pdb, Hpa, ScaledObject])
@@ -47,16 +83,21 @@ impl Kind {
             Self::Pdb => ("PodDisruptionBudget", "policy/v1", "poddisruptionbudgets"),
             Self::Hpa => ("HorizontalPodAutoscaler", "autoscaling/v2", "horizontalpodautoscalers"),
             Self::ScaledObject => ("ScaledObject", "keda.sh/v1alpha1", "scaledobjects"),
+            Self::Storage(kind) => kind.names(),
         }
     }
 
     /// The kind that Kubernetes calls so.
     pub fn named(name: &str) -> Option<Self> {
-        Self::all().find(|kind| kind.names().0 == name)
+        Self::all().chain(Self::storage()).find(|kind| kind.names().0 == name)
     }
 
     pub fn is_namespaced(self) -> bool {
-        !matches!(self, Self::Node | Self::Namespace)
+        match self {
+            Self::Node | Self::Namespace => false,
+            Self::Storage(kind) => kind == StorageKind::Claim,
+            _ => true,
+        }
     }
 }
 
@@ -73,6 +114,45 @@ pub enum Object {
     Quota(Quota),
     Pdb(Pdb),
     Scaler(Kind, HorizontalAutoscaler),
+    /// A pod with what only the scheduler reads of it.
+    DetailedPod(Pod, PodDetails),
+    /// A node with what only the scheduler reads of it.
+    DetailedNode(Node, NodeDetails),
+    Storage(Meta, StorageObject),
+}
+
+#[derive(Clone, Debug)]
+pub enum StorageObject {
+    Claim(VolumeClaim),
+    Volume(PersistentVolume),
+    Class(StorageClass),
+    CsiDriver(CsiDriver),
+    CsiNode(CsiNode),
+    Attachment(VolumeAttachment),
+}
+
+impl StorageObject {
+    fn parse(kind: StorageKind, json: &str) -> serde_json::Result<Self> {
+        Ok(match kind {
+            StorageKind::Claim => Self::Claim(from_str(json)?),
+            StorageKind::Volume => Self::Volume(from_str(json)?),
+            StorageKind::Class => Self::Class(from_str(json)?),
+            StorageKind::CsiDriver => Self::CsiDriver(from_str(json)?),
+            StorageKind::CsiNode => Self::CsiNode(from_str(json)?),
+            StorageKind::Attachment => Self::Attachment(from_str(json)?),
+        })
+    }
+
+    pub(crate) fn kind(&self) -> StorageKind {
+        match self {
+            Self::Claim(_) => StorageKind::Claim,
+            Self::Volume(_) => StorageKind::Volume,
+            Self::Class(_) => StorageKind::Class,
+            Self::CsiDriver(_) => StorageKind::CsiDriver,
+            Self::CsiNode(_) => StorageKind::CsiNode,
+            Self::Attachment(_) => StorageKind::Attachment,
+        }
+    }
 }
 
 impl Object {
@@ -82,7 +162,6 @@ impl Object {
         struct OnlyMeta {
             metadata: Meta,
         }
-        use serde_json::from_str;
         Ok(match kind {
             Kind::Pod => Self::Pod(from_str(json)?),
             Kind::Workload(kind) => Self::Workload(kind, from_str(json)?),
@@ -96,6 +175,22 @@ impl Object {
             Kind::Quota => Self::Quota(from_str(json)?),
             Kind::Pdb => Self::Pdb(from_str(json)?),
             Kind::Hpa | Kind::ScaledObject => Self::Scaler(kind, from_str(json)?),
+            Kind::Storage(kind) => {
+                Self::Storage(from_str::<OnlyMeta>(json)?.metadata, StorageObject::parse(kind, json)?)
+            }
+        })
+    }
+
+    /// As [`Object::parse`], but a pod or a node also keeps what the scheduler filters on. That takes more time and
+    /// memory, so it is for the programs that ask where a pod would be scheduled.
+    pub fn parse_detailed(kind: Kind, json: &str) -> serde_json::Result<Self> {
+        Ok(match Self::parse(kind, json)? {
+            Self::Pod(pod) => {
+                let details = PodDetails::parse(&pod, json)?;
+                Self::DetailedPod(pod, details)
+            }
+            Self::Node(node) => Self::DetailedNode(node, from_str(json)?),
+            other => other,
         })
     }
 
@@ -106,6 +201,9 @@ impl Object {
             Self::Namespace(Namespace { meta }) => (&meta.name, &meta.name),
             Self::Pod(Pod { meta, .. })
             | Self::Workload(_, Workload { meta, .. })
+            | Self::DetailedPod(Pod { meta, .. }, _)
+            | Self::DetailedNode(Node { meta, .. }, _)
+            | Self::Storage(meta, _)
             | Self::UnreadableVpa(meta, _)
             | Self::Node(Node { meta, .. })
             | Self::LimitRange(LimitRange { meta, .. })
@@ -126,9 +224,13 @@ impl From<Vpa> for Object {
         vpa.metadata.annotations.take_if(|annotations| annotations.is_empty());
         if let Some(status) = &mut vpa.status {
             status.conditions.shrink_to_fit();
-            status.recommendation.iter_mut().for_each(|all| all.container_recommendations.shrink_to_fit());
+            if let Some(recommendation) = &mut status.recommendation {
+                recommendation.container_recommendations.shrink_to_fit();
+            }
         }
-        vpa.spec.resource_policy.iter_mut().for_each(|policy| policy.container_policies.shrink_to_fit());
+        if let Some(policy) = &mut vpa.spec.resource_policy {
+            policy.container_policies.shrink_to_fit();
+        }
         Self::Vpa(Arc::new(vpa))
     }
 }

@@ -6,6 +6,9 @@ mod namespace;
 mod node;
 mod pod;
 mod pod_json;
+mod scheduling;
+mod scheduling_json;
+mod storage;
 mod workload;
 
 use std::sync::Arc;
@@ -17,7 +20,9 @@ use jiff::Timestamp;
 pub use namespace::*;
 pub use node::*;
 pub use pod::*;
+pub use scheduling::*;
 use serde::{Deserialize, Deserializer};
+pub use storage::*;
 pub use workload::*;
 
 use crate::Labels;

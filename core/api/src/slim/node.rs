@@ -35,7 +35,7 @@ pub struct Taint {
     pub effect: Box<str>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default)]
 pub struct Toleration {
     key: Box<str>,
@@ -45,7 +45,7 @@ pub struct Toleration {
 }
 
 /// One alternative of a required node affinity.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct NodeTerm {
     #[serde(deserialize_with = "Selector::from_expressions")]
@@ -55,43 +55,84 @@ pub struct NodeTerm {
 }
 
 /// A pod's hard rules about nodes.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Placement {
     pub selector: Selector,
     pub terms: Vec<NodeTerm>,
     pub tolerations: Vec<Toleration>,
 }
 
+/// The field by which a node affinity names a node.
+const NAME_FIELD: &str = "metadata.name";
+
 impl Placement {
     /// Whether the scheduler could put the pod on this node, if it had room.
     pub fn admits(&self, node: &Node) -> bool {
-        let cordon = node.spec.unschedulable.then(|| Taint {
-            key: "node.kubernetes.io/unschedulable".into(),
-            effect: "NoSchedule".into(),
-            ..Taint::default()
-        });
-        let mut barring = node.spec.taints.iter().chain(&cordon).filter(|taint| &*taint.effect != "PreferNoSchedule");
+        self.selects(node) && !self.is_cordoned_from(node) && self.untolerated(node).next().is_none()
+    }
+
+    /// Whether the node matches the pod's `nodeSelector` and required node affinity.
+    pub fn selects(&self, node: &Node) -> bool {
         self.selector.matches(&node.meta.labels)
             && (self.terms.is_empty() || self.terms.iter().any(|term| term.matches(node)))
-            && barring.all(|taint| self.tolerations.iter().any(|toleration| toleration.covers(taint)))
+    }
+
+    /// Whether the node is cordoned and the pod does not tolerate that.
+    pub fn is_cordoned_from(&self, node: &Node) -> bool {
+        node.spec.unschedulable
+            && !self.tolerates(&Taint {
+                key: "node.kubernetes.io/unschedulable".into(),
+                effect: "NoSchedule".into(),
+                ..Taint::default()
+            })
+    }
+
+    /// The node's taints that keep the pod away.
+    pub fn untolerated<'a>(&self, node: &'a Node) -> impl Iterator<Item = &'a Taint> {
+        node.spec.taints.iter().filter(|taint| &*taint.effect != "PreferNoSchedule" && !self.tolerates(taint))
+    }
+
+    /// The one node that the node affinity names, as that of a DaemonSet's pod does.
+    pub fn named_node(&self) -> Option<&str> {
+        let mut names = self.terms.iter().map(|term| term.match_fields.only_value(NAME_FIELD));
+        let first = names.next()??;
+        names.all(|name| name == Some(first)).then_some(first)
+    }
+
+    /// Whether a toleration compares numbers (`Lt` or `Gt`), which the scheduler does only behind a feature gate.
+    pub fn has_numeric_toleration(&self) -> bool {
+        self.tolerations.iter().any(|toleration| matches!(&*toleration.operator, "Lt" | "Gt"))
+    }
+
+    fn tolerates(&self, taint: &Taint) -> bool {
+        self.tolerations.iter().any(|toleration| toleration.covers(taint))
     }
 }
 
 impl NodeTerm {
     fn matches(&self, node: &Node) -> bool {
-        if self.match_fields.is_empty() {
-            return !self.match_expressions.is_empty() && self.match_expressions.matches(&node.meta.labels);
-        }
-        self.match_expressions.matches(&node.meta.labels)
-            && self.match_fields.matches(&Labels::from_iter([("metadata.name", &node.meta.name)]))
+        self.matches_labels(&node.meta.labels)
+            && self.match_fields.matches_with(|field| (field == NAME_FIELD).then_some(&*node.meta.name))
+    }
+
+    /// Leaves out `matchFields`, as the scheduler does for a volume's node affinity. An empty term matches nothing.
+    pub(super) fn matches_labels(&self, labels: &Labels) -> bool {
+        !(self.match_expressions.is_empty() && self.match_fields.is_empty()) && self.match_expressions.matches(labels)
     }
 }
 
 impl Toleration {
     fn covers(&self, taint: &Taint) -> bool {
+        let numbers = || taint.value.parse::<i64>().ok().zip(self.value.parse::<i64>().ok());
+        let covers_value = match &*self.operator {
+            "Exists" => true,
+            "Lt" => numbers().is_some_and(|(value, bound)| value < bound),
+            "Gt" => numbers().is_some_and(|(value, bound)| value > bound),
+            _ => self.value == taint.value,
+        };
         (self.effect.is_empty() || self.effect == taint.effect)
             && (self.key.is_empty() || self.key == taint.key)
-            && (&*self.operator == "Exists" || self.value == taint.value)
+            && covers_value
     }
 }
 

@@ -39,6 +39,8 @@ pub struct Workload {
     pub selector: Option<Selector>,
     /// The name and resources of each long-running container in its pod template.
     pub template: Box<[(Arc<str>, Resources)]>,
+    /// The `nodeName` in its pod template. Such pods go to that node without the scheduler.
+    pub node: Option<Box<str>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -79,7 +81,22 @@ struct Status {
     replicas: u32,
     desired_number_scheduled: Option<u32>,
     /// Only a Scale has it.
-    selector: Option<String>,
+    selector: Option<Value>,
+    /// OpenShift's Scale has the whole selector here, and only its plain labels in `selector`.
+    target_selector: Option<Value>,
+}
+
+/// Reads a selector in any of its forms: text, `matchLabels` with `matchExpressions`, or a plain map of labels, which
+/// ReplicationControllers and OpenShift's DeploymentConfigs use.
+fn read_selector(json: Value) -> Option<Selector> {
+    let selector = if let Some(text) = json.as_str() {
+        text.parse().ok()?
+    } else if let Ok(labels) = Labels::deserialize(&json) {
+        Selector::from(&labels)
+    } else {
+        Selector::deserialize(&json).ok()?
+    };
+    (!selector.is_empty()).then_some(selector)
 }
 
 impl From<Json> for Workload {
@@ -87,20 +104,18 @@ impl From<Json> for Workload {
         let replicas = spec.replicas.or(status.desired_number_scheduled);
         let surge = spec.strategy.rolling_update.and_then(|update| update.max_surge);
         let template = spec.template.or(spec.job_template.and_then(|job| job.spec.template)).unwrap_or_default();
-        // A ReplicationController's selector is a plain map of labels.
-        let structured = |json: Value| match Labels::deserialize(&json) {
-            Ok(labels) => Some(Selector::from(&labels)),
-            Err(_) => Selector::deserialize(&json).ok(),
-        };
-        let selector = spec.selector.and_then(structured).or_else(|| status.selector?.parse().ok());
         Self {
             meta: metadata,
             replicas,
             current_replicas: status.replicas,
             surge: surge.map_or(0, |surge| surge.of(replicas.unwrap_or(0))),
             ordered: spec.pod_management_policy.as_deref() == Some("OrderedReady"),
-            selector: selector.filter(|selector| !selector.is_empty()),
+            selector: [spec.selector, status.target_selector, status.selector]
+                .into_iter()
+                .flatten()
+                .find_map(read_selector),
             template: template.long_running().map(|container| (container.name.clone(), container.spec)).collect(),
+            node: template.node,
         }
     }
 }
@@ -124,6 +139,8 @@ mod tests {
             ),
             (json!({ "spec": { "replicas": 2, "selector": { "app": "web" } } }), 2, 0),
             (json!({ "spec": { "replicas": 5 }, "status": { "selector": "app=web" } }), 5, 0),
+            (json!({ "spec": { "replicas": 4 }, "status": { "selector": { "app": "web" } } }), 4, 0),
+            (json!({ "spec": { "replicas": 4 }, "status": { "selector": {}, "targetSelector": "app=web" } }), 4, 0),
         ] {
             let workload = Workload::deserialize(&json).unwrap();
             assert_eq!((workload.replicas, workload.surge), (Some(replicas), surge), "{json}");
