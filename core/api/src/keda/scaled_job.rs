@@ -4,7 +4,8 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Status, Trigger};
+use super::status::Status;
+use super::trigger::Trigger;
 
 /// Starts Jobs for the work that triggers report.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema, CustomResource)]

@@ -1,13 +1,22 @@
 //! ScaledObject: scales a workload on triggers, to and from zero.
 
-use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscalerBehavior;
+use std::ops::RangeInclusive;
+
+use jiff::SignedDuration;
+use k8s_openapi::api::autoscaling::v2::{
+    CrossVersionObjectReference, HorizontalPodAutoscalerBehavior, HorizontalPodAutoscalerSpec,
+};
 use kube::CustomResource;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Status, Trigger};
+use super::status::Status;
+use super::trigger::{DEFAULT_MAX_REPLICAS, LONGEST_NAME, Trigger, polling_interval};
 use crate::Quantity;
+
+/// The label that names the ScaledObject, on its generated HPA and in the selectors of its external metrics.
+pub const SCALED_OBJECT_LABEL: &str = "scaledobject.keda.sh/name";
 
 /// Scales a workload on triggers, to and from zero.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema, CustomResource)]
@@ -48,11 +57,92 @@ pub struct ScaledObjectSpec {
     pub advanced: Option<Advanced>,
 }
 
+impl ScaledObjectSpec {
+    /// `minReplicaCount` to `maxReplicaCount`, with their defaults.
+    pub fn replicas(&self) -> RangeInclusive<i32> {
+        self.min_replica_count.unwrap_or(0)..=self.max_replica_count.unwrap_or(DEFAULT_MAX_REPLICAS)
+    }
+
+    /// `cooldownPeriod`, with its default.
+    pub fn cooldown(&self) -> SignedDuration {
+        SignedDuration::from_secs(self.cooldown_period.unwrap_or(300).into())
+    }
+
+    /// `initialCooldownPeriod`, with its default.
+    pub fn initial_cooldown(&self) -> SignedDuration {
+        SignedDuration::from_secs(self.initial_cooldown_period.unwrap_or(0).into())
+    }
+
+    /// `advanced.scalingModifiers`, unless it is empty.
+    pub fn modifiers(&self) -> Option<&ScalingModifiers> {
+        self.advanced.as_ref()?.scaling_modifiers.as_ref().filter(|it| **it != ScalingModifiers::default())
+    }
+
+    /// The HPA that moves the workload between one replica and the maximum, without its metrics.
+    pub fn autoscaler(&self) -> HorizontalPodAutoscalerSpec {
+        HorizontalPodAutoscalerSpec {
+            scale_target_ref: self.scale_target_ref.reference(),
+            min_replicas: Some(1.max(*self.replicas().start())),
+            max_replicas: *self.replicas().end(),
+            metrics: None,
+            behavior: self.hpa_config().and_then(|config| config.behavior.clone()),
+        }
+    }
+
+    fn hpa_config(&self) -> Option<&HpaConfig> {
+        self.advanced.as_ref()?.horizontal_pod_autoscaler_config.as_ref()
+    }
+}
+
+impl ScaledObject {
+    /// The name of the generated HPA.
+    pub fn hpa_name(&self) -> String {
+        let chosen = self.spec.hpa_config().and_then(|config| config.name.clone()).filter(|name| !name.is_empty());
+        chosen.unwrap_or_else(|| format!("keda-hpa-{}", self.metadata.name.as_deref().unwrap_or_default()))
+    }
+
+    /// Checks everything that can be checked without reading the triggers' metadata or the formula.
+    pub fn check(&self) -> Result<(), String> {
+        let (spec, hpa_name) = (&self.spec, self.hpa_name());
+        if self.metadata.name.as_ref().map_or(0, String::len).max(hpa_name.len()) > LONGEST_NAME {
+            return Err(format!("its name or {hpa_name} is over {LONGEST_NAME} characters"));
+        }
+        let (min, max) = spec.replicas().into_inner();
+        if max < 1 || !(0..=max).contains(&min) {
+            return Err(format!("replicas must range from 0 or more to 1 or more, not {min} to {max}"));
+        }
+        if spec.idle_replica_count.is_some_and(|idle| !(0..min.max(1)).contains(&idle)) {
+            return Err("idleReplicaCount must be below minReplicaCount".into());
+        }
+        if let Some(fallback) = &spec.fallback {
+            if fallback.failure_threshold < 0 || fallback.replicas < 0 {
+                return Err("fallback has a negative number".into());
+            }
+            if fallback.behavior == Some(FallbackBehavior::ScalingModifiers) && spec.modifiers().is_none() {
+                return Err("fallback.behavior scalingModifiers needs a formula".into());
+            }
+        }
+        polling_interval(spec.polling_interval).map(drop)
+    }
+}
+
+impl ScaleTarget {
+    /// The same workload, with the defaults filled in.
+    pub fn reference(&self) -> CrossVersionObjectReference {
+        let given = |text: &Option<String>| text.clone().filter(|text| !text.is_empty());
+        CrossVersionObjectReference {
+            api_version: Some(given(&self.api_version).unwrap_or("apps/v1".into())),
+            kind: given(&self.kind).unwrap_or("Deployment".into()),
+            name: self.name.clone(),
+        }
+    }
+}
+
 /// A workload in the same namespace that has a `/scale` subresource.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ScaleTarget {
-    /// Its name.
+    /// The name of the workload.
     pub name: String,
     /// Default `apps/v1`.
     pub api_version: Option<String>,
@@ -66,7 +156,7 @@ pub struct ScaleTarget {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Fallback {
-    /// How many failures in a row are borne first.
+    /// How many failures in a row are allowed before the fallback applies.
     pub failure_threshold: i32,
     /// The replicas to ask for.
     pub replicas: i32,

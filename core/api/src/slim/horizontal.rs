@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::api::autoscaling::v2::MetricSpec;
 use serde::Deserialize;
 
 use super::{Meta, Owner};
 use crate::Resource;
+use crate::keda::{DEFAULT_MAX_REPLICAS, ScaleTarget, resource_metric};
 
 /// A HorizontalPodAutoscaler (`autoscaling/v2`) or a ScaledObject.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -44,72 +46,51 @@ struct Json {
     spec: Spec,
 }
 
+/// The fields of both kinds. An HPA has `metrics`, and a ScaledObject has `triggers`.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Spec {
-    scale_target_ref: Target,
+    scale_target_ref: ScaleTarget,
     #[serde(alias = "minReplicaCount")]
     min_replicas: Option<u32>,
     #[serde(alias = "maxReplicaCount")]
     max_replicas: Option<u32>,
-    metrics: Vec<Metric>,
+    metrics: Vec<MetricSpec>,
     triggers: Vec<Trigger>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Target {
-    kind: Option<String>,
-    name: String,
-}
-
-#[derive(Deserialize)]
-struct Metric {
-    #[serde(alias = "containerResource")]
-    resource: Option<ResourceMetric>,
-}
-
-#[derive(Deserialize)]
-struct ResourceMetric {
-    name: String,
-    container: Option<String>,
-    target: MetricTarget,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct MetricTarget {
-    average_utilization: Option<u32>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Trigger {
-    #[serde(rename = "type")]
-    type_: String,
+    r#type: String,
     metric_type: Option<String>,
     metadata: BTreeMap<String, String>,
 }
 
 impl From<Json> for HorizontalAutoscaler {
     fn from(Json { metadata, spec }: Json) -> Self {
-        let metrics = spec.metrics.into_iter().filter_map(|metric| {
-            let ResourceMetric { name, container, target } = metric.resource?;
-            Some(Utilization { resource: Resource::named(&name)?, container, percent: target.average_utilization? })
+        let from_triggers = spec.triggers.iter().filter_map(|trigger| {
+            // The cluster may run an older KEDA, which reads the metric's type from the metadata.
+            let metric_type = trigger.metric_type.as_ref().or(trigger.metadata.get("type"))?;
+            resource_metric(&trigger.r#type, Some(metric_type), &trigger.metadata).ok()
         });
-        let triggers = spec.triggers.into_iter().filter_map(|Trigger { type_, metric_type, mut metadata }| {
-            metric_type.or(metadata.remove("type")).filter(|type_| type_ == "Utilization")?;
-            let percent = metadata.get("value")?.trim().parse().ok()?;
-            let container = metadata.remove("containerName").filter(|name| !name.is_empty());
-            Some(Utilization { resource: Resource::named(&type_)?, container, percent })
-        });
-        let target = spec.scale_target_ref;
+        let target = spec.scale_target_ref.reference();
         Self {
             meta: metadata,
-            target: Owner::new(target.kind.as_deref().unwrap_or("Deployment"), &target.name),
+            target: Owner::new(&target.kind, &target.name),
             min_replicas: spec.min_replicas.unwrap_or(1).max(1),
-            max_replicas: spec.max_replicas.unwrap_or(100),
-            utilization: metrics.chain(triggers).filter(|target| target.percent > 0).collect(),
+            max_replicas: spec.max_replicas.unwrap_or(DEFAULT_MAX_REPLICAS.unsigned_abs()),
+            utilization: spec.metrics.into_iter().chain(from_triggers).filter_map(utilization).collect(),
         }
     }
+}
+
+fn utilization(metric: MetricSpec) -> Option<Utilization> {
+    let (name, container, target) = match metric {
+        MetricSpec { resource: Some(it), .. } => (it.name, None, it.target),
+        MetricSpec { container_resource: Some(it), .. } => (it.name, Some(it.container), it.target),
+        _ => return None,
+    };
+    let percent = target.average_utilization.filter(|percent| *percent > 0)?.unsigned_abs();
+    Some(Utilization { resource: Resource::named(&name)?, container, percent })
 }

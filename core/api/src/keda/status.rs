@@ -1,11 +1,6 @@
-//! The `keda.sh/v1alpha1` resources, with KEDA's field names so that its manifests apply unchanged.
+//! The status of ScaledObjects and ScaledJobs.
 //!
-//! The schemas keep unknown fields wherever KEDA has more than podfit reads. Such a field then reaches the worker,
-//! which can name it in a condition, and objects that KEDA stored lose nothing.
-
-mod authentication;
-mod scaled_job;
-mod scaled_object;
+//! What podfit reports beyond KEDA goes into conditions, because KEDA's own CRDs drop any field that they do not know.
 
 use std::collections::BTreeMap;
 
@@ -13,44 +8,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use authentication::*;
-pub use scaled_job::*;
-pub use scaled_object::*;
-
-/// The finalizer that holds an object until its deletion has been acted on.
-pub const FINALIZER: &str = "finalizer.keda.sh";
-
-/// A source of load.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Trigger {
-    /// The kind of source, such as `prometheus`.
-    pub r#type: String,
-    /// The settings of that kind.
-    pub metadata: BTreeMap<String, String>,
-    /// The name by which a formula refers to it.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub name: Option<String>,
-    /// `AverageValue` (the default), `Value`, or for cpu and memory `Utilization`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub metric_type: Option<String>,
-    /// Whether the replica engine gets the last poll's value instead of a fresh one.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub use_cached_metrics: Option<bool>,
-    /// Where its credentials come from.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub authentication_ref: Option<AuthenticationRef>,
-}
-
-/// Names a TriggerAuthentication in the same namespace, or a ClusterTriggerAuthentication.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
-pub struct AuthenticationRef {
-    /// The object's name.
-    pub name: String,
-    /// `TriggerAuthentication` (the default) or `ClusterTriggerAuthentication`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub kind: Option<String>,
-}
+/// The type of the condition that lists what each metric proposed, and names the rule that decided the count.
+pub const PROPOSALS_CONDITION: &str = "Proposals";
 
 /// The status of a ScaledObject or ScaledJob. A ScaledJob has no target and no HPA, and leaves those fields out.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -96,6 +55,28 @@ pub struct Status {
     /// The generated HorizontalPodAutoscaler.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hpa_name: Option<String>,
+}
+
+impl Status {
+    /// The condition of this type.
+    pub fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.r#type == kind)
+    }
+
+    /// Whether the condition of this type is `True`.
+    pub fn holds(&self, kind: &str) -> bool {
+        self.condition(kind).is_some_and(|condition| condition.status == "True")
+    }
+}
+
+/// The type of the condition that gives the last value or error of the trigger at this position in `spec.triggers`.
+pub fn trigger_condition(position: usize) -> String {
+    format!("Trigger{position}")
+}
+
+/// Whether [`trigger_condition`] gives this type.
+pub fn is_trigger_condition(kind: &str) -> bool {
+    kind.strip_prefix("Trigger").is_some_and(|position| position.parse::<usize>().is_ok())
 }
 
 /// One aspect of an object's state. As in KEDA, it has no timestamp.
