@@ -1,13 +1,15 @@
 //! What an autoscaler remembers between syncs, and how that turns a proposal into a decision.
 //!
 //! Past proposals stabilise: replicas move only as far as every proposal in the window agrees. Past rescales use up
-//! the rate limits. Both live in memory, so a new history starts from assumptions that cannot hasten a scale-down.
+//! the rate limits. Both are kept only in memory, so a new history makes assumptions that can only delay a
+//! scale-down.
 
 use std::collections::VecDeque;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Behavior, Direction, Policy, Select, Situation};
+use crate::rules::{Behavior, Direction, Policy, Select};
+use crate::situation::Situation;
 
 /// The API's bound on `periodSeconds`.
 const LONGEST_PERIOD: SignedDuration = SignedDuration::from_mins(30);
@@ -73,6 +75,8 @@ impl History {
             ),
             None => (self.recent_peak(situation, proposal), 0, situation.current.saturating_mul(2).max(4)),
         };
+        // Of equal proposals in a row only the latest matters, since it is the last to leave a window.
+        self.proposals.pop_back_if(|(_, previous)| *previous == proposal);
         self.proposals.push_back((situation.now, proposal));
 
         let (min, max) = (situation.rules.min, situation.rules.max);

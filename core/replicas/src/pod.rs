@@ -5,11 +5,11 @@ use jiff::{SignedDuration, Timestamp};
 /// One of the target's pods, for one metric.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Pod {
-    /// Its phase.
+    /// From `status.phase`.
     pub phase: Phase,
     /// Whether its deletion has begun.
     pub deleting: bool,
-    /// When the kubelet took it on.
+    /// `status.startTime`: when the kubelet accepted the pod.
     pub started: Option<Timestamp>,
     /// Its `Ready` condition.
     pub readiness: Option<Readiness>,
@@ -70,13 +70,14 @@ impl Pod {
         self.phase == Phase::Running && self.readiness.is_some_and(|readiness| readiness.ready == Some(true))
     }
 
-    /// Whether it bears load: it is ready, or has lapsed as overload makes pods do. `delay` is the readiness delay.
+    /// Whether it has work: it is ready, or was ready and no longer is, as happens under overload. `delay` is the
+    /// initial readiness delay.
     pub fn is_serving(&self, delay: SignedDuration) -> bool {
-        self.is_ready() || (self.phase == Phase::Running && !self.deleting && self.has_lapsed(delay))
+        self.is_ready() || (self.phase == Phase::Running && !self.deleting && self.has_lost_readiness(delay))
     }
 
     /// Whether it is unready but has been ready before: it turned unready later than `delay` after its start.
-    pub(super) fn has_lapsed(&self, delay: SignedDuration) -> bool {
+    pub(crate) fn has_lost_readiness(&self, delay: SignedDuration) -> bool {
         let (Some(started), Some(readiness)) = (self.started, self.readiness) else { return false };
         readiness.ready == Some(false) && readiness.since.duration_since(started) >= delay
     }

@@ -2,6 +2,8 @@
 
 use jiff::SignedDuration;
 
+use crate::proposal::round_up;
+
 /// The limits that an autoscaler sets on its own decisions.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Rules {
@@ -9,7 +11,7 @@ pub struct Rules {
     pub min: i32,
     /// `maxReplicas`.
     pub max: i32,
-    /// `behavior`. Its mere presence changes the limits: without it, a sync may reach max(2 × current, 4).
+    /// `behavior`. Even an empty one changes the limits: without it, a sync may reach max(2 × current, 4).
     pub behavior: Option<Behavior>,
 }
 
@@ -62,13 +64,13 @@ impl Default for Behavior {
 /// The rules for one direction.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Direction {
-    /// How long every proposal must have agreed before replicas move this way; unset, the shared setting.
+    /// How long every proposal must have agreed before replicas move this way. If unset, the flag applies.
     pub window: Option<SignedDuration>,
     /// Which policy applies.
     pub select: Select,
     /// The rate limits.
     pub policies: Vec<Policy>,
-    /// The tolerance on this side of the target; unset, the shared setting.
+    /// The tolerance on this side of the target. If unset, the flag applies.
     pub tolerance: Option<f64>,
 }
 
@@ -102,16 +104,16 @@ pub enum Step {
 }
 
 impl Step {
-    /// The most replicas that may follow `base`. Floating point shows: 50 plus 10% allows 56.
-    pub(super) fn above(self, base: i32) -> i32 {
+    /// The most replicas that may follow `base`. As upstream, it uses floating point, so 50 plus 10% allows 56.
+    pub(crate) fn above(self, base: i32) -> i32 {
         match self {
             Self::Pods(pods) => base.saturating_add(pods),
-            Self::Percent(percent) => super::round_up(f64::from(base) * (1.0 + f64::from(percent) / 100.0)),
+            Self::Percent(percent) => round_up(f64::from(base) * (1.0 + f64::from(percent) / 100.0)),
         }
     }
 
-    /// The fewest replicas that may follow `base`. Floating point shows: 10 minus 90% allows 0.
-    pub(super) fn below(self, base: i32) -> i32 {
+    /// The fewest replicas that may follow `base`. As upstream, it uses floating point, so 10 minus 90% allows 0.
+    pub(crate) fn below(self, base: i32) -> i32 {
         match self {
             Self::Pods(pods) => base.saturating_sub(pods),
             Self::Percent(percent) => (f64::from(base) * (1.0 - f64::from(percent) / 100.0)) as i32,

@@ -1,6 +1,8 @@
 //! Proposals from metrics that have one value for the whole workload: `Object` and `External`.
 
-use super::{Pod, Proposal, Situation, Unusable, round_up};
+use crate::pod::Pod;
+use crate::proposal::{Proposal, Unusable, round_up};
+use crate::situation::Situation;
 
 /// What the value should be, in thousandths of its unit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,7 +28,7 @@ pub fn total(
             Ok(Proposal { replicas, value, utilization: None })
         }
         TotalTarget::AverageValue(target) => {
-            // Judged against the spec: a rollout's surge pods would otherwise be kept for good.
+            // The ratio uses `spec.replicas`. With `status.replicas`, a rollout's surge pods would be kept for ever.
             let ratio = value as f64 / (target as f64 * f64::from(current));
             let replicas = if situation.tolerates(ratio) { current } else { round_up(value as f64 / target as f64) };
             let average = (value as f64 / f64::from(running.max(1))).ceil() as i64;
@@ -35,7 +37,7 @@ pub fn total(
     }
 }
 
-/// Multiplies the pods that bear the load by `ratio`. Pods that overload has made unready still bear it, and a value
+/// Multiplies the number of serving pods by `ratio`. Pods that overload has made unready still count, and a value
 /// above its target never removes replicas.
 fn scale_serving_pods(situation: &Situation, pods: &[Pod], ratio: f64) -> Result<i32, Unusable> {
     let current = situation.current;
