@@ -29,8 +29,11 @@ impl Formula {
     pub fn parse(text: &str, names: &[&str]) -> Result<Self> {
         let expression = parser::parse(lexer::tokens(text)?, names)?;
         let formula = Self { expression, names: names.iter().map(|name| (*name).to_owned()).collect() };
-        // KEDA makes the same trial, with the same value. It finds mistakes such as `a && b` before the first poll.
-        formula.evaluate(names.iter().map(|name| (*name, Some(-1.0))))?;
+        // A trial finds mistakes such as `a && b` before the first poll. KEDA makes one with -1 for every trigger. A
+        // sound formula such as `int(a / (b + 1))` can fail on that value here, so it gets a second chance.
+        if formula.evaluate(names.iter().map(|name| (*name, Some(-1.0)))).is_err() {
+            formula.evaluate(names.iter().zip(2..).map(|(name, rank)| (*name, Some(f64::from(rank * 7)))))?;
+        }
         Ok(formula)
     }
 

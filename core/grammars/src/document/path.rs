@@ -14,6 +14,7 @@ const MAX_DEPTH: usize = 8;
 pub struct Path {
     /// The path starts with `..`, so the reply is a list with one JSON value on each line.
     pub json_lines: bool,
+    /// At least one, and each has at least one step.
     pub stages: Vec<Vec<Step>>,
 }
 
@@ -92,6 +93,14 @@ const OPERATORS: [(&str, Operator); 9] = [
 impl Path {
     pub fn parse(text: &str) -> Result<Self> {
         Parser { steps: 0, depth: 0 }.path(text)
+    }
+}
+
+impl Step {
+    /// Whether it is an array with a literal in it, such as `[a,!0]`. That is how a path gives a default.
+    pub fn has_default(&self) -> bool {
+        let is_literal = |path: &Path| matches!(path.stages[0][0], Self::Literal(_));
+        matches!(self, Self::Array(paths) if paths.iter().any(is_literal))
     }
 }
 
@@ -186,6 +195,9 @@ impl Parser {
             refuse!("GJSON has no && or ||; chain two conditions, like #(a==1)#|#(b==2)");
         }
         let operand = json::string(operand).unwrap_or(operand.into()).into_owned();
+        if operand.starts_with('~') && !matches!(operator, Operator::Equal | Operator::NotEqual) {
+            refuse!("a test with ~ needs == or !=");
+        }
         Ok(Condition { subject, operator, operand })
     }
 

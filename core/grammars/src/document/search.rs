@@ -21,6 +21,9 @@ const MIN_BYTES: usize = 16 << 10;
 /// The deepest nesting that `@dig` and a deep `@flatten` follow.
 const MAX_DEPTH: usize = 64;
 
+/// What a default such as `[a,!0]` is applied to when the value before it does not exist.
+const MISSING: &str = "";
+
 type Found<'a> = Result<Option<Cow<'a, str>>>;
 
 pub struct Search {
@@ -46,12 +49,15 @@ impl Search {
     }
 
     fn path<'a>(&mut self, path: &Path, root: &'a str) -> Found<'a> {
-        let mut value = if path.json_lines { self.array(json::values(root))?.into() } else { Cow::Borrowed(root) };
+        let mut found = Some(if path.json_lines { self.array(json::values(root))?.into() } else { root.into() });
         for stage in &path.stages {
-            let Some(next) = self.steps_from(stage, value)? else { return Ok(None) };
-            value = next;
+            found = match found {
+                Some(value) => self.steps_from(stage, value)?,
+                None if stage[0].has_default() => self.steps(stage, MISSING)?,
+                None => return Ok(None),
+            };
         }
-        Ok(Some(value))
+        Ok(found)
     }
 
     /// As `steps`, from a value that may have been built.
@@ -64,14 +70,19 @@ impl Search {
     }
 
     fn steps<'a>(&mut self, steps: &[Step], value: &'a str) -> Found<'a> {
-        let Some((step, rest)) = steps.split_first() else { return Ok(Some(value.into())) };
+        let Some((step, rest)) = steps.split_first() else { return Ok((value != MISSING).then(|| value.into())) };
         self.reading.spend(value.len())?;
         let is_array = value.starts_with('[');
         let next = match step {
-            Step::Key { name, .. } if is_array => {
-                position(name).and_then(|at| json::items(value).nth(at)).map(Cow::from)
+            Step::Key { name, has_wildcard } => {
+                let item = position(name).and_then(|position| json::items(value).nth(position));
+                let found = match item {
+                    Some(item) => self.steps(rest, item)?,
+                    None => self.member(value, name, *has_wildcard, rest)?,
+                };
+                let has_default = value.starts_with(['{', '[']) && rest.first().is_some_and(Step::has_default);
+                return if found.is_none() && has_default { self.steps(rest, MISSING) } else { Ok(found) };
             }
-            Step::Key { name, has_wildcard } => return self.member(value, name, *has_wildcard, rest),
             Step::Each if !is_array => return self.member(value, "#", false, rest),
             Step::Each if rest.is_empty() => Some(json::items(value).count().to_string().into()),
             Step::Each => return self.select(value, None, rest),

@@ -73,6 +73,8 @@ fn pipes_modifiers_and_defaults_work() {
         ("body.@fromstr.depth", 6.0),
         ("@dig:busy|0", 5.0),
         ("[missing,!2].0", 2.0),
+        ("by_pod.web-c.[busy,!2].0", 2.0),
+        ("queues.#(name==none)|[n,!0].0", 0.0),
     ];
     check("json", QUEUES, &cases);
     check("json", "42\n", &[("@this", 42.0)]);

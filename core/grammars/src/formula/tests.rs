@@ -30,6 +30,7 @@ fn arithmetic_conditions_and_functions_work() {
         ("max(a, b_2) * 1.5e1\n", 60.0),
         ("float(ceil(a / b_2))", 1.0),
         ("a * (1 / 2)", 1.5),
+        ("int(10 * a / (b_2 + 1))", 6.0),
         ("a == 3 ? 1 : 0", 1.0),
         ("if a > 3 { 1 } else if a > 2 { 2 } else { 3 }", 2.0),
         ("let total = a + b_2; let half = total / 2; half * 4", 14.0),
