@@ -92,7 +92,7 @@ impl Scope {
             self.only().is_none() || self.ignored().next().is_none(),
             "--vpa-object-namespace and --ignored-vpa-object-namespaces exclude each other; drop one"
         );
-        let bad = self.only().into_iter().chain(self.ignored()).find(|name| !crate::is_object_name(name));
+        let bad = self.only().into_iter().chain(self.ignored()).find(|name| !crate::name::is_object_name(name));
         bad.map_or(Ok(()), |name| Err(anyhow::anyhow!("{name:?} is not a namespace's name")))
     }
 }

@@ -4,8 +4,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::gauge::Gauge;
 
-use crate::metrics::Metrics;
+use crate::metrics::{Gauges, Metrics};
 
 /// As upstream, a binary is dead after this many intervals with no finished pass.
 const MISSED_PASSES: u32 = 5;
@@ -14,6 +15,7 @@ const MISSED_PASSES: u32 = 5;
 pub struct Health {
     state: Arc<Mutex<State>>,
     passes: Counter,
+    stale_watches: Gauges,
 }
 
 #[derive(Default)]
@@ -34,7 +36,13 @@ pub struct Gate {
 impl Health {
     pub(crate) fn new(metrics: &Metrics) -> Self {
         let passes = metrics.register("podfit_passes", "Periodic passes finished", Counter::default());
-        Self { state: Arc::default(), passes }
+        let stale_watches = metrics.gauges("podfit_stale_watches", "Watches that are out of date or have never listed");
+        Self { state: Arc::default(), passes, stale_watches }
+    }
+
+    /// Counts the stale watches of a resource.
+    pub(crate) fn stale_gauge(&self, resource: &str) -> Gauge {
+        self.stale_watches.get_or_create(&vec![("resource", resource.into())]).clone()
     }
 
     /// Adds a gate, shut for the given reason.
@@ -51,7 +59,9 @@ impl Health {
 
     pub fn pass_finished(&self) {
         self.passes.inc();
-        self.state().expected.iter_mut().for_each(|(_, last)| *last = Instant::now());
+        if let Some((_, last)) = &mut self.state().expected {
+            *last = Instant::now();
+        }
     }
 
     /// Why it is not ready, one line for each shut gate. A binary that has set up no gate yet is still starting.

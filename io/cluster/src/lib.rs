@@ -2,25 +2,35 @@
 //! No scaling policy lives here.
 
 mod cache;
-mod client;
+pub mod client;
 mod compat;
 mod events;
+mod failure;
 pub mod flags;
 mod health;
+mod lanes;
 mod leader;
 pub mod metrics;
+pub mod metrics_api;
+mod name;
 mod runtime;
 pub mod scale;
 mod status;
+pub mod task;
 pub mod usage;
 pub mod watch;
+pub mod webhook_lease;
 
-pub use cache::Cache;
-pub use client::{cause, is_object_name, kubernetes_minor, status_code};
+pub use cache::{Cache, Kinds};
+pub use client::kubernetes_minor;
 pub use compat::*;
 pub use events::{EventTarget, Events};
+pub use failure::{Failure, cause, status_code};
 pub use health::{Gate, Health};
-pub use leader::{Leader, lease_age};
+pub use leader::{Leader, Term};
+pub use name::is_object_name;
 pub use podfit_world::{Change, Kind, NamespaceIndex, World};
 pub use runtime::{Runtime, listen_addresses, run};
-pub use status::{annotate_vpa, patch_status};
+pub use status::{annotate_vpa, annotate_vpa_all, patch_status};
+pub use watch::Stale;
+pub use webhook_lease::lease_age;

@@ -16,14 +16,15 @@ use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use crate::Health;
 use crate::flags::{self, Common, Program};
+use crate::health::Health;
 use crate::metrics::Metrics;
+use crate::task;
 
 /// What every part of a running binary may use.
 #[derive(Clone)]
 pub struct Runtime {
-    /// Keeps to `--kube-api-qps`. A call times out after 30 s and is never retried.
+    /// Keeps to `--kube-api-qps`. A call has [`crate::client::Limits::DEFAULT`] unless it names others.
     pub client: Client,
     /// The same with no rate limit, for the few calls that must not queue: Leases, and the answer to an OOM kill.
     pub urgent: Client,
@@ -45,7 +46,9 @@ pub fn run<F: clap::Parser + AsRef<Common>>(
     let (flags, ignored) = flags::parse::<F>(program);
     start_logging(flags.as_ref().v);
     tracing::info!("{} {} is starting", F::command().get_name(), env!("CARGO_PKG_VERSION"));
-    ignored.iter().for_each(|name| tracing::warn!("--{name} means nothing to podfit and is ignored"));
+    for name in ignored {
+        tracing::warn!("--{name} means nothing to podfit and is ignored");
+    }
 
     // The work is light and mostly waiting. A thread for each core of a large node would only cost memory.
     let threads = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
@@ -75,6 +78,13 @@ fn start_logging(verbosity: i32) {
 }
 
 impl Runtime {
+    /// Starts a task that the whole process needs. If it panics, or ends before the shutdown, the process exits. `name`
+    /// completes a sentence in the log: "exiting, because the heartbeat panicked".
+    pub fn spawn_critical(&self, name: impl Into<String>, task: impl Future<Output = ()> + Send + 'static) {
+        let shutdown = self.shutdown.clone();
+        task::spawn_critical(name.into(), task, move || shutdown.is_cancelled());
+    }
+
     async fn start(flags: &Common) -> anyhow::Result<Self> {
         let (client, urgent) = crate::client::connect(flags).await?;
         let metrics = Metrics::default();
@@ -112,7 +122,11 @@ impl Runtime {
             .with_state(self.clone());
         let listener = tokio::net::TcpListener::bind(&*listen_addresses(address)).await;
         let listener = listener.with_context(|| format!("cannot listen on {address}; choose another --address"))?;
-        tokio::spawn(axum::serve(listener, routes).into_future());
+        self.spawn_critical("the server of health checks", async {
+            if let Err(error) = axum::serve(listener, routes).await {
+                tracing::error!("cannot serve health checks: {error}");
+            }
+        });
         Ok(())
     }
 }
@@ -133,7 +147,7 @@ fn on_signal() -> anyhow::Result<CancellationToken> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let shutdown = CancellationToken::new();
     let token = shutdown.clone();
-    tokio::spawn(async move {
+    let listen = async move {
         loop {
             tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
             if token.is_cancelled() {
@@ -142,6 +156,7 @@ fn on_signal() -> anyhow::Result<CancellationToken> {
             tracing::info!("shutting down");
             token.cancel();
         }
-    });
+    };
+    task::spawn_critical("the listener for signals".into(), listen, || false);
     Ok(shutdown)
 }

@@ -2,13 +2,20 @@
 
 use std::collections::HashMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResourceList;
 use kube::Client;
 use kube::core::Request;
 use podfit_api::slim::{Owner, Workload};
 use podfit_api::vpa::TargetRef;
 
-use crate::{cause, is_object_name, status_code};
+use crate::client::Limits;
+use crate::failure::{cause, status_code};
+use crate::name::is_object_name;
+
+/// Another program may serve a custom kind, and a tenant chooses the kind.
+const LIMITS: Limits = Limits { time: Duration::from_secs(10), bytes: 1 << 20, retries: 2 };
 
 /// Why a target's scale cannot be read.
 #[derive(Debug, thiserror::Error)]
@@ -41,7 +48,7 @@ impl Finder {
     pub async fn read(&self, client: &Client, namespace: &str, target: &TargetRef) -> Result<Workload, Error> {
         let collection = self.collection(client, namespace, target).await?;
         let request = collection.get_subresource("scale", &target.name).map_err(|_| Error::Malformed(target.into()))?;
-        client.request(request).await.map_err(|error| match status_code(&error) {
+        client.request(LIMITS.on(request)).await.map_err(|error| match status_code(&error) {
             Some(404) => Error::Missing(target.into()),
             _ => Error::Call(target.into(), cause(&error)),
         })
@@ -59,8 +66,7 @@ impl Finder {
             Some(plural) => plural,
             None => discover(client, &api_version, target).await?,
         };
-        let root = if api_version.contains('/') { "apis" } else { "api" };
-        let request = Request::new(format!("/{root}/{api_version}/namespaces/{namespace}/{plural}"));
+        let request = Request::new(format!("{}/namespaces/{namespace}/{plural}", api_path(&api_version)));
         self.plurals().insert(key, plural);
         Ok(request)
     }
@@ -70,11 +76,15 @@ impl Finder {
     }
 }
 
+fn api_path(api_version: &str) -> String {
+    let root = if api_version.contains('/') { "apis" } else { "api" };
+    format!("/{root}/{api_version}")
+}
+
 async fn discover(client: &Client, api_version: &str, target: &TargetRef) -> Result<String, Error> {
-    let listed = match api_version.contains('/') {
-        true => client.list_api_group_resources(api_version).await,
-        false => client.list_core_api_resources(api_version).await,
-    };
+    let request = http::Request::get(api_path(api_version)).body(Vec::new());
+    let request = request.map_err(|_| Error::Malformed(target.into()))?;
+    let listed = client.request::<APIResourceList>(LIMITS.on(request)).await;
     let resources = match listed {
         Ok(list) => list.resources,
         Err(error) if status_code(&error) == Some(404) => Vec::new(),

@@ -1,13 +1,14 @@
 //! Writes to a VPA that leave other writers' parts as they are.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client};
 use podfit_api::vpa::{Vpa, VpaStatus};
 use serde_json::json;
 
-use crate::status_code;
+use crate::failure::status_code;
 
 const ATTEMPTS: usize = 5;
 
@@ -55,7 +56,13 @@ pub async fn patch_status(
 
 /// Sets one annotation on a VPA, or removes it, and returns the VPA as written. It fails if the VPA has been replaced.
 pub async fn annotate_vpa(client: &Client, vpa: &Vpa, key: &str, value: Option<&str>) -> kube::Result<Vpa> {
-    let patch = json!({ "metadata": { "uid": vpa.metadata.uid, "annotations": { key: value } } });
+    annotate_vpa_all(client, vpa, &[(key, value.map(Into::into))]).await
+}
+
+/// The same for several annotations, in one patch.
+pub async fn annotate_vpa_all(client: &Client, vpa: &Vpa, changes: &[(&str, Option<String>)]) -> kube::Result<Vpa> {
+    let annotations: BTreeMap<_, _> = changes.iter().map(|(key, value)| (key, value)).collect();
+    let patch = json!({ "metadata": { "uid": vpa.metadata.uid, "annotations": annotations } });
     Api::<Vpa>::namespaced(client.clone(), vpa.ns())
         .patch(vpa.name(), &PatchParams::default(), &Patch::Merge(patch))
         .await

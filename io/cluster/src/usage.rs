@@ -10,6 +10,8 @@ use podfit_api::{Amount, ByResource, Resource};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
+use crate::metrics_api;
+
 /// One reading of one pod.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 pub struct PodUsage {
@@ -47,7 +49,8 @@ pub async fn list(client: &Client, namespace: Option<&str>, selector: Option<&st
     let scope = namespace.map(|namespace| format!("namespaces/{namespace}/")).unwrap_or_default();
     let params = ListParams { label_selector: selector.map(Into::into), ..ListParams::default() };
     let request = Request::new(format!("/apis/metrics.k8s.io/v1beta1/{scope}pods")).list(&params);
-    let body = client.request_text(request.map_err(kube::Error::BuildRequest)?).await?;
+    let limits = if namespace.is_some() { metrics_api::NAMESPACE_USAGE } else { metrics_api::CLUSTER_USAGE };
+    let body = metrics_api::read(client, request.map_err(kube::Error::BuildRequest)?, limits).await?;
     let list: List<'_> = serde_json::from_str(&body).map_err(kube::Error::SerdeError)?;
     let readings = list.items.into_iter().flatten().filter_map(|item| {
         let reading = serde_json::from_str::<PodUsage>(item.get());

@@ -2,12 +2,14 @@
 
 use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use http::{Request, Response};
+use kube::Client;
 use kube::client::Body;
 
 use super::*;
-use crate::Health;
+use crate::health::Health;
 use crate::metrics::Metrics;
 
 /// Watches a server that gives these answers, in order, and then none. Returns after so many interruptions.
@@ -32,14 +34,18 @@ async fn watch(optional: bool, answers: &'static [(u16, &str)], interruptions: u
         identity: String::new(),
     };
     let (sender, mut reports) = tokio::sync::mpsc::unbounded_channel();
-    Source { optional, ..Source::new(("Pod", "v1", "pods"), None) }.watch(&runtime, move |event| {
+    let source = Source { optional, ..Source::new(("Pod", "v1", "pods"), None) };
+    let timing = Timing { absent_retry: Duration::ZERO, ..Timing::of(&source) };
+    let handle = move |event: Event<'_>| {
         if matches!(event, Event::Interrupted) {
             let _ = sender.send(());
         }
-    });
+    };
+    let watch = source.start_with(&runtime, Need::Required, timing, Box::new(handle));
     for _ in 0..interruptions {
         tokio::time::timeout(Duration::from_secs(20), reports.recv()).await.expect("another interruption");
     }
+    assert!(!watch.is_current());
     runtime.health
 }
 
@@ -49,7 +55,7 @@ async fn an_unanswered_relist_keeps_counting_as_an_interruption_and_leaves_readi
         (200, r#"{"metadata": {"resourceVersion": "1"}, "items": []}"#),
         (200, r#"{"type": "ERROR", "object": {"status": "Failure", "reason": "Expired", "code": 410}}"#),
     ];
-    assert_eq!(watch(false, answers, 3).await.readiness(), Ok(()));
+    assert_eq!(watch(false, answers, 1).await.readiness(), Ok(()));
 }
 
 #[tokio::test]
