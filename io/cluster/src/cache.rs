@@ -20,7 +20,7 @@ use crate::watch::{Need, Source, Stale, Watch};
 /// In a healthy cluster the first decisions then have everything.
 const START_GRACE: Duration = Duration::from_secs(2);
 
-/// The kinds that a binary watches.
+/// The kinds that a binary watches. If one is a storage kind, pods and nodes also keep what scheduling needs.
 #[derive(Clone, Debug, Default)]
 pub struct Kinds {
     /// The binary is not ready, and decides nothing, until these are listed.
@@ -47,7 +47,8 @@ impl Cache {
     ) -> anyhow::Result<Self> {
         scope.check()?;
         let gate = runtime.health.gate("filling the caches");
-        let store = Arc::new(Store::new(scope.clone(), Box::new(observer)));
+        let detailed = kinds.required.iter().chain(&kinds.optional).any(|kind| matches!(kind, Kind::Storage(_)));
+        let store = Arc::new(Store::new(scope.clone(), detailed, Box::new(observer)));
         let required = kinds.required.into_iter().map(|kind| (kind, Need::Required));
         let optional = kinds.optional.into_iter().map(|kind| (kind, Need::Optional));
         let watches = required.chain(optional).map(|(kind, need)| {

@@ -15,14 +15,16 @@ type Observer = dyn Fn(&World, &Change) + Send + Sync;
 pub struct Store {
     world: RwLock<World>,
     scope: Scope,
+    /// Whether objects keep the fields that only scheduling needs.
+    detailed: bool,
     observer: Box<Observer>,
     /// A VPA names a custom target whose scale has not been read.
     pub new_target: Notify,
 }
 
 impl Store {
-    pub fn new(scope: Scope, observer: Box<Observer>) -> Self {
-        Self { world: RwLock::default(), scope, observer, new_target: Notify::new() }
+    pub fn new(scope: Scope, detailed: bool, observer: Box<Observer>) -> Self {
+        Self { world: RwLock::default(), scope, detailed, observer, new_target: Notify::new() }
     }
 
     pub fn read(&self) -> RwLockReadGuard<'_, World> {
@@ -64,7 +66,8 @@ impl Store {
             return;
         }
         let (namespace, name) = (raw.namespace(), raw.name());
-        let object = match Object::parse(kind, raw.json()) {
+        let parse = if self.detailed { Object::parse_detailed } else { Object::parse };
+        let object = match parse(kind, raw.json()) {
             Ok(object) => object,
             Err(cause) => {
                 tracing::warn!("{} {namespace}/{name} cannot be read and is left out: {cause}", kind.names().0);
