@@ -9,6 +9,7 @@ pub mod crds;
 pub mod duration;
 pub mod keda;
 mod labels;
+pub mod need;
 mod quantity;
 pub mod slim;
 pub mod tally;
