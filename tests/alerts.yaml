@@ -11,6 +11,8 @@ tests:
       - {series: 'vpa_recommender_metric_server_responses{is_error="true"}', values: 0+1x90}
       - {series: 'podfit_recommender_writes_total{kind="status", is_error="true"}', values: 0x75 1x15}
       - {series: 'podfit_updater_held_pods{reason="MaintenanceWindow"}', values: 5x90}
+      - {series: 'podfit_updater_rollbacks_total{vpa_namespace="shop", vpa_name="web"}', values: 1x90}
+      - {series: 'podfit_stale_watches{resource="pods"}', values: 0x77 1x12}
       - {series: podfit_webhook_reachable, values: 1x90}
       - {series: podfit_certificate_expiry_timestamp_seconds, values: 9000000x90}
       - {series: 'podfit_leader{job="podfit-hpa"}', values: 1x90}
@@ -23,7 +25,9 @@ tests:
       - {series: 'vpa_recommender_metric_server_responses{is_error="true"}', values: 0+1x90}
       - {series: 'podfit_recommender_writes_total{kind="store", is_error="true"}', values: 0+1x90}
       - {series: 'podfit_updater_held_pods{reason="ReplacementNotSized"}', values: 5x90}
+      - {series: 'podfit_updater_rollbacks_total{vpa_namespace="shop", vpa_name="web"}', values: _x70 1x19}
+      - {series: 'podfit_stale_watches{resource="pods"}', values: 1x90}
       - {series: podfit_webhook_reachable, values: 0x90}
       - {series: podfit_certificate_expiry_timestamp_seconds, values: 86400x90}
     promql_expr_test:
-      - {expr: 'count(ALERTS{alertstate="firing"})', eval_time: 80m, exp_samples: [{labels: "{}", value: 8}]}
+      - {expr: 'count(ALERTS{alertstate="firing"})', eval_time: 80m, exp_samples: [{labels: "{}", value: 10}]}

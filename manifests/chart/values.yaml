@@ -13,6 +13,16 @@ layout: separate
 # is made larger than a present node can hold.
 largestNode: {}
 
+# A Prometheus server with cAdvisor's metrics, such as http://prometheus.monitoring:9090. The recommender reads earlier
+# usage from it, so that a new VPA starts with history, and the updater checks it for CPU throttling.
+prometheusAddress: ""
+
+# Never lower a limit below its template's, unless a VPA has the annotation podfit.io/keep-limits: "false".
+keepLimits: false
+
+# Return every pod to its template's resources, and leave new pods alone. Use this before you uninstall.
+restore: false
+
 crds:
   # Installs the CRDs that the cluster lacks, and keeps them on uninstall. Those that someone else installed are left
   # alone. Turn this off if they exist and the chart is rendered without the cluster, as Argo CD does.
@@ -52,6 +62,8 @@ recommender:
 updater:
   enabled: true
   replicas: 1
+  # How long one pod must stay healthy at a lower limit before the others follow: 10m if empty, and 0 for no trials.
+  trialPeriod: ""
   extraArgs: []
   resources:
     requests: {cpu: 10m, memory: 64Mi}

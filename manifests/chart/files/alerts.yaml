@@ -22,6 +22,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The recommender keeps failing to write to the {{ $labels.kind }}. Its log says why.
+      - alert: PodfitWatchStale
+        expr: max by (job, resource) (podfit_stale_watches) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} cannot keep up with {{ $labels.resource }}, so it makes no decision that depends on them. Its log says why."
   - name: podfit-updater
     rules:
       - alert: PodfitUpdaterStalled
@@ -39,6 +45,16 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $value }} pods are held back by {{ $labels.reason }}. See their VPAs' UpdateHeld condition."
+      - alert: PodfitRolledBack
+        # A counter's first value is no increase, so a series that is new counts too.
+        expr: |
+          sum by (vpa_namespace, vpa_name) (
+            increase(podfit_updater_rollbacks_total[30m]) > 0
+            or (podfit_updater_rollbacks_total > 0 unless podfit_updater_rollbacks_total offset 30m)
+          )
+        labels: {severity: warning}
+        annotations:
+          summary: A smaller size hurt the pods of {{ $labels.vpa_namespace }}/{{ $labels.vpa_name }}, and was taken back. See that VPA's RolledBack condition.
   - name: podfit-webhook
     rules:
       - alert: PodfitWebhookUnreachable

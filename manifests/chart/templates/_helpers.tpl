@@ -75,7 +75,8 @@ subjects:
 
 {{/* The flags on which the webhook and the updater must agree, as a YAML list. */}}
 {{- define "podfit.sizing" -}}
-[{{ range $resource, $amount := .Values.largestNode }}--largest-node-{{ $resource }}={{ $amount }}, {{ end }}]
+[{{ if .Values.restore }}--restore, {{ end }}{{ if .Values.keepLimits }}--keep-limits, {{ end }}
+{{- range $resource, $amount := .Values.largestNode }}--largest-node-{{ $resource }}={{ $amount }}, {{ end }}]
 {{- end }}
 
 {{/* The rules for holding the Leases in a list of names. RBAC cannot limit `create` by name. */}}

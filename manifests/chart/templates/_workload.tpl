@@ -121,9 +121,11 @@ spec:
 
 {{/* The recommender's container, in either layout. */}}
 {{- define "podfit.recommender.container" -}}
+{{- $args := append (include "podfit.election" . | fromYamlArray) "--data-dir=/data" }}
+{{- with .Values.prometheusAddress }}{{ $args = append $args (print "--prometheus-address=" .) }}{{ end -}}
 {{ include "podfit.container" (dict
   "root" . "component" "recommender" "metricsPort" 8942
-  "args" (append (include "podfit.election" . | fromYamlArray) "--data-dir=/data")
+  "args" $args
   "volumeMounts" (list (dict "name" "data" "mountPath" "/data"))
   "sidecar" (eq .Values.layout "sidecar")) }}
 {{- end }}

@@ -8,9 +8,10 @@ metadata:
   labels: {{- include "podfit.labels" (list $ "recommender") | nindent 4 }}
 rules:
   {{- include "podfit.rules.workloads" . | nindent 2 }}
+  # `create` and `delete` are for the VPAs that the label podfit.io/auto-vpa asks for.
   - apiGroups: [autoscaling.k8s.io]
     resources: [verticalpodautoscalers]
-    verbs: [get, list, watch, patch]
+    verbs: [get, list, watch, patch, create, delete]
   - apiGroups: [autoscaling.k8s.io]
     resources: [verticalpodautoscalers/status]
     verbs: [get, patch]
@@ -24,7 +25,7 @@ rules:
     resources: ["*"]
     verbs: [get, list]
   - apiGroups: [""]
-    resources: [nodes]
+    resources: [namespaces, nodes]
     verbs: [list, watch]
   - apiGroups: [autoscaling]
     resources: [horizontalpodautoscalers]

@@ -26,6 +26,13 @@ rules:
   - apiGroups: [""]
     resources: [limitranges, namespaces, nodes, resourcequotas]
     verbs: [list, watch]
+  # To know which nodes a pod's volumes can follow it to.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims, persistentvolumes]
+    verbs: [list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [csidrivers, csinodes, storageclasses, volumeattachments]
+    verbs: [list, watch]
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list, watch]
