@@ -1,6 +1,6 @@
 //! The recommender's Prometheus metrics: upstream's by their names, and a gauge of each recommendation and request.
 
-mod board;
+mod gauges;
 mod quality;
 
 use std::time::Instant;
@@ -12,12 +12,12 @@ use podfit_api::{ByResource, Resource};
 use podfit_cluster::metrics::{self, Buckets, Counters, EXECUTION_BUCKETS, Gauges, Histograms, REQUEST_BUCKETS};
 use podfit_model::{Cause, Kill, Sample};
 
-use self::board::Board;
+use self::gauges::VpaGauges;
 use self::quality::Quality;
-use crate::advice::Advice;
-use crate::archive::Observer;
-use crate::record::Key;
-use crate::subject::Subject;
+use podfit_advice::Advice;
+use podfit_advice::Key;
+use podfit_advice::VpaView;
+use podfit_backfill::Observer;
 
 const LATENCY_BUCKETS: Buckets = Buckets(&[
     1.0, 2.0, 5.0, 7.5, 10.0, 20.0, 30.0, 40.0, 50.0, 60.0, 90.0, 120.0, 150.0, 180.0, 240.0, 300.0, 600.0, 900.0,
@@ -27,13 +27,13 @@ const LATENCY_BUCKETS: Buckets = Buckets(&[
 /// Some of upstream's counters lack `_total`, which only a gauge may. They are gauges here, and `rate` works the same.
 pub struct Metrics {
     name: String,
-    board: Board,
+    gauges: VpaGauges,
     quality: Quality,
     steps: Histograms,
     first_recommendation: Histograms,
     usage_responses: Gauges,
-    archive_requests: Gauges,
-    archive_latency: Histograms,
+    backfill_requests: Gauges,
+    backfill_latency: Histograms,
     kills: Counters,
     writes: Counters,
 }
@@ -41,11 +41,11 @@ pub struct Metrics {
 impl Metrics {
     pub fn register(registry: &metrics::Metrics, name: &str) -> Self {
         let upstream = |name| format!("vpa_recommender_{name}");
-        let board = Board::default();
-        registry.collect(board.clone());
+        let gauges = VpaGauges::default();
+        registry.collect(gauges.clone());
         Self {
             name: name.replace(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c), "_"),
-            board,
+            gauges,
             quality: Quality::register(registry),
             steps: registry.histograms(
                 &upstream("execution_latency_seconds"),
@@ -59,9 +59,9 @@ impl Metrics {
             ),
             usage_responses: registry
                 .gauges(&upstream("metric_server_responses"), "Answers from the metrics API so far"),
-            archive_requests: registry
+            backfill_requests: registry
                 .gauges(&upstream("prometheus_client_api_requests_count"), "Queries to Prometheus so far"),
-            archive_latency: registry.histograms(
+            backfill_latency: registry.histograms(
                 &upstream("prometheus_client_api_requests_duration_seconds"),
                 "Time that a query to Prometheus took",
                 REQUEST_BUCKETS,
@@ -89,8 +89,8 @@ impl Metrics {
         self.writes.get_or_create(&vec![("kind", kind.into()), ("is_error", (!ok).to_string())]).inc();
     }
 
-    pub fn archive_observer(&self) -> Observer {
-        let (requests, latency) = (self.archive_requests.clone(), self.archive_latency.clone());
+    pub fn backfill_observer(&self) -> Observer {
+        let (requests, latency) = (self.backfill_requests.clone(), self.backfill_latency.clone());
         Box::new(move |status, took| {
             let labels =
                 vec![("code", status.map_or("error".into(), |code| code.to_string())), ("method", "get".into())];
@@ -102,7 +102,7 @@ impl Metrics {
     /// Compares each of a VPA's new readings with its target.
     pub fn usage_observer(&self, vpa: &Vpa) -> impl FnMut(&str, &[Sample]) {
         move |container, readings| {
-            let targets = self.board.targets(&Key::of(vpa), container);
+            let targets = self.gauges.targets(&Key::of(vpa), container);
             for resource in Resource::ALL {
                 let usage = readings.iter().filter_map(|reading| reading.usage[resource]);
                 self.quality.compare(vpa.mode(), resource, false, usage, targets[resource]);
@@ -117,24 +117,24 @@ impl Metrics {
             Cause::Node { usage } => ("node", usage.max(kill.request)),
         };
         self.kills.get_or_create(&vec![("reason", cause.into())]).inc();
-        let target = self.board.targets(&Key::of(vpa), container).memory;
+        let target = self.gauges.targets(&Key::of(vpa), container).memory;
         self.quality.compare(vpa.mode(), Resource::Memory, true, [usage].into_iter(), target);
     }
 
     /// Shows the latest advice for a VPA. Returns whether a target has moved.
-    pub fn advised(&self, subject: &Subject, advice: &Advice) -> bool {
-        let (key, mut moved) = (Key::of(subject.vpa), false);
+    pub fn advised(&self, view: &VpaView, advice: &Advice) -> bool {
+        let (key, mut moved) = (Key::of(view.vpa), false);
         for entry in &advice.recommendations {
-            let before = self.board.targets(&key, &entry.container_name);
+            let before = self.gauges.targets(&key, &entry.container_name);
             let after = ByResource::from_fn(|resource| entry.target.get(resource).map(|amount| resource.whole(amount)));
             moved |= before != after;
             for resource in Resource::ALL {
                 if let Some(change) = before[resource].zip(after[resource]).filter(|(before, after)| before != after) {
-                    self.quality.changed(subject.vpa.mode(), resource, subject.pods.len(), change);
+                    self.quality.changed(view.vpa.mode(), resource, view.pods.len(), change);
                 }
             }
         }
-        self.board.show(key, subject, advice);
+        self.gauges.show(key, view, advice);
         moved
     }
 
@@ -150,6 +150,6 @@ impl Metrics {
 
     /// Drops the series of the other VPAs.
     pub fn retain(&self, keep: impl Fn(&Key) -> bool) {
-        self.board.retain(keep);
+        self.gauges.retain(keep);
     }
 }

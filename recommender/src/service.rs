@@ -1,9 +1,9 @@
 //! The running recommender: what its loops share, and its life as a standby and as the leader.
 
+mod backfill;
 mod checkpoints;
 mod kills;
 mod pass;
-mod past;
 mod signals;
 
 use std::cell::RefCell;
@@ -18,12 +18,12 @@ use podfit_model::UnixTime;
 use tokio::sync::{Mutex, Notify};
 
 use self::signals::Signals;
-use crate::archive::Archive;
 use crate::flags::Flags;
 use crate::metrics::Metrics;
-use crate::record::{Key, Record};
 use crate::store::{self, Store};
-use crate::subject::Subject;
+use podfit_advice::VpaView;
+use podfit_advice::{Key, Record};
+use podfit_backfill::Backfill;
 
 /// Everything runs on one thread, and no borrow of a `RefCell` is held across an `await`.
 struct Recommender {
@@ -34,7 +34,7 @@ struct Recommender {
     events: Events,
     metrics: Metrics,
     signals: Arc<Signals>,
-    archive: Option<Archive>,
+    backfill: Option<Backfill>,
     /// The lock keeps one save from overtaking another.
     store: Option<Arc<Mutex<Store>>>,
     records: RefCell<BTreeMap<Key, Record>>,
@@ -42,7 +42,7 @@ struct Recommender {
     history_gate: Gate,
     /// Why usage could not be read in the last pass.
     outage: RefCell<Option<String>>,
-    past_wanted: Notify,
+    backfill_wanted: Notify,
     statuses_written: Notify,
 }
 
@@ -64,7 +64,7 @@ pub async fn serve(mut flags: Flags, runtime: Runtime) -> anyhow::Result<()> {
                 () = recommender.run_passes() => {}
                 () = recommender.follow_edits() => {}
                 () = recommender.answer_kills() => {}
-                () = recommender.fetch_past() => {}
+                () = recommender.run_backfill() => {}
                 () = recommender.keep_checkpoints() => {}
             }
             signals.listen(false);
@@ -102,8 +102,10 @@ impl Recommender {
             Some(opened) => opened.map(|(store, records)| (Some(store), records))?,
         };
         let metrics = Metrics::register(&runtime.metrics, &flags.recommender_name);
-        let archive =
-            flags.history.prometheus().map(|url| Archive::new(url, flags.archive.clone(), metrics.archive_observer()));
+        let backfill = flags
+            .history
+            .prometheus()
+            .map(|url| Backfill::new(url, flags.archive.clone(), metrics.backfill_observer()));
 
         let signals = Arc::new(Signals::default());
         let workloads = WORKLOAD_KINDS.map(|(kind, ..)| Kind::Workload(kind));
@@ -115,11 +117,11 @@ impl Recommender {
         Ok(Self {
             leader: Leader::start(&runtime, &flags.election, flags.dry_run)?,
             events: Events::start(&runtime.client, "vpa-recommender", flags.dry_run),
-            archive: archive.transpose()?,
+            backfill: backfill.transpose()?,
             store: store.map(|store| Arc::new(Mutex::new(store))),
             records: RefCell::new(records.into_iter().collect()),
             outage: RefCell::default(),
-            past_wanted: Notify::new(),
+            backfill_wanted: Notify::new(),
             statuses_written: Notify::new(),
             flags,
             runtime,
@@ -152,15 +154,15 @@ impl Recommender {
     }
 
     /// Runs `visit` on a VPA that is served and whose history has been loaded.
-    fn visit<T>(&self, key: &Key, visit: impl FnOnce(&Subject, &mut Record) -> T) -> Option<T> {
+    fn visit<T>(&self, key: &Key, visit: impl FnOnce(&VpaView, &mut Record) -> T) -> Option<T> {
         self.visit_as(&*self.vpa(key)?, visit)
     }
 
     /// The same for a copy of the VPA that may be newer than the cache's.
-    fn visit_as<T>(&self, vpa: &Vpa, visit: impl FnOnce(&Subject, &mut Record) -> T) -> Option<T> {
+    fn visit_as<T>(&self, vpa: &Vpa, visit: impl FnOnce(&VpaView, &mut Record) -> T) -> Option<T> {
         let (world, mut records) = (self.cache.read(), self.records.borrow_mut());
         let record = records.get_mut(&Key::of(vpa)).filter(|record| record.loaded && self.serves(vpa))?;
-        Some(visit(&Subject::new(&world, vpa, &self.flags.model), record))
+        Some(visit(&VpaView::new(&world, vpa, &self.flags.model), record))
     }
 }
 

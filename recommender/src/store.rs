@@ -14,7 +14,7 @@ use std::{fs, io, panic, thread};
 
 use podfit_model::History;
 
-use crate::record::{Key, Record};
+use podfit_advice::{Key, Record};
 
 /// Covers the layout and the histories in it, so it rises with [`podfit_model::encoding::VERSION`].
 const FORMAT: u32 = 1;

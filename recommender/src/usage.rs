@@ -16,7 +16,7 @@ use podfit_cluster::usage::{self, ContainerUsage, Name, PodUsage};
 use serde::Deserialize;
 
 use crate::flags::Flags;
-use crate::record::Key;
+use podfit_advice::Key;
 
 /// About half a megabyte of JSON.
 const PODS_PER_PIECE: usize = 1000;

@@ -29,6 +29,14 @@ pub struct Series {
     pub points: Vec<(i64, f64)>,
 }
 
+/// What a query found.
+#[derive(Debug, PartialEq)]
+pub struct Answer {
+    pub series: Vec<Series>,
+    /// The server's warnings. Thanos and remote read use these to say that some of the data is missing.
+    pub warnings: Vec<String>,
+}
+
 /// Why a query has no answer.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -48,22 +56,36 @@ pub enum Error {
 impl Prometheus {
     /// Evaluates `query` now. `parameters` are added to the URL, after `query`.
     pub async fn query(&self, query: &str, parameters: &[(&str, &str)]) -> Result<Vec<Series>, Error> {
-        self.ask("query", &[&[("query", query)], parameters].concat()).await
+        self.ask(&path("query", &[&[("query", query)], parameters].concat())).await
     }
 
     /// Evaluates `query` every `step` seconds from `start` to `end`, both included.
     pub async fn query_range(&self, query: &str, start: i64, end: i64, step: i64) -> Result<Vec<Series>, Error> {
-        let [start, end, step] = [start, end, step].map(|seconds| seconds.to_string());
-        self.ask("query_range", &[("query", query), ("start", &start), ("end", &end), ("step", &step)]).await
+        self.ask(&range_path(query, start, end, step)).await
     }
 
-    async fn ask(&self, endpoint: &str, parameters: &[(&str, &str)]) -> Result<Vec<Series>, Error> {
-        let parameters = serde_urlencoded::to_string(parameters).map_err(|_| http::Error::Url)?;
-        let url = format!("{}/api/v1/{endpoint}?{parameters}", self.address.trim().trim_end_matches('/'));
+    async fn ask(&self, path: &str) -> Result<Vec<Series>, Error> {
+        let url = format!("{}{path}", self.address.trim().trim_end_matches('/'));
         let http::Response { status, body } = self.client.get(&url, &self.headers, self.limits).await?;
-        let answer = if status.is_success() { decode(&body) } else { Err(refusal(status, &body)) };
-        answer.map_err(|message| Error::Answer { status, message })
+        Ok(read_reply(status, &body)?.series)
     }
+}
+
+/// The path and parameters of a range query, for a caller that sends the request itself.
+pub fn range_path(query: &str, start: i64, end: i64, step: i64) -> String {
+    let [start, end, step] = [start, end, step].map(|seconds| seconds.to_string());
+    path("query_range", &[("query", query), ("start", &start), ("end", &end), ("step", &step)])
+}
+
+fn path(endpoint: &str, parameters: &[(&str, &str)]) -> String {
+    let parameters = serde_urlencoded::to_string(parameters).expect("pairs of strings can always be encoded");
+    format!("/api/v1/{endpoint}?{parameters}")
+}
+
+/// Reads the reply to any query.
+pub fn read_reply(status: ::http::StatusCode, body: &[u8]) -> Result<Answer, Error> {
+    let answer = if status.is_success() { decode(body) } else { Err(refusal(status, body)) };
+    answer.map_err(|message| Error::Answer { status, message })
 }
 
 /// `text` as a PromQL string literal.
@@ -74,6 +96,7 @@ pub fn quote(text: &str) -> String {
 #[derive(Deserialize)]
 struct Envelope<'a> {
     error: Option<String>,
+    warnings: Option<Vec<String>>,
     #[serde(borrow)]
     data: Option<Data<'a>>,
 }
@@ -98,10 +121,10 @@ struct RawSeries<'a> {
     values: Vec<Point<'a>>,
 }
 
-fn decode(body: &[u8]) -> Result<Vec<Series>, String> {
+fn decode(body: &[u8]) -> Result<Answer, String> {
     let foreign = |_| "the body is not a query result; check the address".to_owned();
-    let data = match serde_json::from_slice(body).map_err(foreign)? {
-        Envelope { error: None, data: Some(data) } => data,
+    let (data, warnings) = match serde_json::from_slice(body).map_err(foreign)? {
+        Envelope { error: None, data: Some(data), warnings } => (data, warnings.unwrap_or_default()),
         Envelope { error, .. } => return Err(error.map_or("the body has no data; check the address".into(), brief)),
     };
     let series: Vec<RawSeries> = match data.result_type {
@@ -119,7 +142,8 @@ fn decode(body: &[u8]) -> Result<Vec<Series>, String> {
         let points = raw.value.into_iter().chain(raw.values).map(point).collect::<Result<_, _>>()?;
         Ok(Series { labels: raw.metric, points })
     };
-    series.into_iter().map(convert).collect()
+    let series = series.into_iter().map(convert).collect::<Result<_, String>>()?;
+    Ok(Answer { series, warnings: warnings.into_iter().map(brief).collect() })
 }
 
 /// Prometheus' own explanation. Any other body is left out: a proxy's page may repeat the request's credentials.
@@ -138,7 +162,7 @@ mod tests {
 
     fn points(kind: &str, result: &str) -> Result<Vec<Vec<(i64, f64)>>, String> {
         let body = format!(r#"{{"status": "success", "data": {{"resultType": "{kind}", "result": {result}}}}}"#);
-        Ok(decode(body.as_bytes())?.into_iter().map(|series| series.points).collect())
+        Ok(decode(body.as_bytes())?.series.into_iter().map(|series| series.points).collect())
     }
 
     #[test]

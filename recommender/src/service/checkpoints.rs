@@ -18,7 +18,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::{Recommender, now};
-use crate::record::{Checkpointed, Key, Past, Record, Urgency};
+use podfit_advice::{BackfillState, Checkpointed, Key, Record, Urgency};
 
 /// The last round must fit in a pod's default grace period of 30 seconds.
 const SHUTDOWN_LIMIT: Duration = Duration::from_secs(20);
@@ -38,7 +38,7 @@ impl Recommender {
         let flags = self.flags.model.settings();
         let listed = source(namespace.as_deref())
             .list(client, |raw| {
-                let Some((key, container)) = subject_of(raw) else { return };
+                let Some((key, container)) = owner_of(raw) else { return };
                 let Some((vpa, record)) = wanted.get_mut(&key) else { return };
                 let restored = raw.parse::<Checkpoint>().map_err(anyhow::Error::from).and_then(|saved| {
                     let status = saved.status.clone().unwrap_or_default();
@@ -72,15 +72,15 @@ impl Recommender {
         if std::mem::replace(&mut self.records.borrow_mut().entry(key.clone()).or_default().loaded, true) {
             return;
         }
-        let taken = self.visit(&key, |subject, record| {
+        let taken = self.visit(&key, |view, record| {
             record.containers.iter_mut().for_each(|tracked| tracked.checkpointed = None);
             for found in found.containers {
                 let is_partial = !found.history.knows_pods();
                 if record.adopt(&found.name, found.history, found.checkpointed) && is_partial {
-                    record.recover_open_peaks(subject, &found.name);
+                    record.recover_open_peaks(view, &found.name);
                 }
             }
-            record.past = self.missing_past(record).map_or(Past::Settled, |_| Past::Awaited);
+            record.past = self.missing_range(record).map_or(BackfillState::Settled, |_| BackfillState::Awaited);
         });
         // The VPA may have gone while its checkpoints were listed.
         self.records.borrow_mut().entry(key).and_modify(|record| record.loaded = taken.is_some());
@@ -130,10 +130,10 @@ impl Recommender {
             {
                 let settings = self.flags.model.settings_for(&vpa, &tuning, &tracked.name);
                 if let Some(urgency) =
-                    tracked.checkpoint_urgency(&key, now(), &settings).filter(|urgency| *urgency <= least)
+                    tracked.checkpoint_urgency(&key, now(), &settings).filter(|urgency| urgency.is_at_least(least))
                 {
                     due.push((
-                        urgency,
+                        urgency.rank(),
                         tracked.checkpointed.map(|saved| saved.written),
                         key.clone(),
                         tracked.name.clone(),
@@ -152,15 +152,15 @@ impl Recommender {
 
     /// Writes one checkpoint, if it is still at least this urgent.
     pub(super) async fn write_checkpoint(&self, key: &Key, container: &str, least: Urgency) {
-        let prepared = self.visit(key, |subject, record| {
+        let prepared = self.visit(key, |view, record| {
             let tracked = record.containers.iter().find(|tracked| *tracked.name == *container)?;
-            let settings = subject.flags.settings_for(subject.vpa, &subject.tuning, container);
-            tracked.checkpoint_urgency(key, now(), &settings).filter(|urgency| *urgency <= least)?;
-            let annotations = checkpoint::annotations(&tracked.history, &subject.settings(container, record));
+            let settings = view.flags.settings_for(view.vpa, &view.tuning, container);
+            tracked.checkpoint_urgency(key, now(), &settings).filter(|urgency| urgency.is_at_least(least))?;
+            let annotations = checkpoint::annotations(&tracked.history, &view.settings(container, record));
             let object = Checkpoint {
                 metadata: ObjectMeta { annotations: Some(annotations), ..ObjectMeta::default() },
                 spec: CheckpointSpec { vpa_object_name: key.name.to_string(), container_name: container.into() },
-                status: Some(checkpoint::status(&tracked.history, now(), &subject.flags.settings())),
+                status: Some(checkpoint::status(&tracked.history, now(), &view.flags.settings())),
             };
             Some((object, tracked.checkpointed.is_some(), tracked.as_checkpointed(now(), &settings)))
         });
@@ -193,15 +193,15 @@ impl Recommender {
         let (client, mut orphans) = (&self.runtime.client, Vec::new());
         let listed = source(self.flags.scope.only())
             .list(client, |raw| {
-                let Some((key, container)) = subject_of(raw).filter(|_| self.flags.scope.contains(raw.namespace()))
+                let Some((key, container)) = owner_of(raw).filter(|_| self.flags.scope.contains(raw.namespace()))
                 else {
                     return;
                 };
                 let expired = || {
-                    let forgotten = |subject: &crate::subject::Subject, record: &mut Record| {
+                    let forgotten = |view: &podfit_advice::VpaView, record: &mut Record| {
                         record.get(&container).is_none()
-                            && !subject.pods.is_empty()
-                            && !subject.containers(record).contains(&&*container)
+                            && !view.pods.is_empty()
+                            && !view.containers(record).contains(&&*container)
                     };
                     self.visit(&key, forgotten) == Some(true)
                 };
@@ -240,7 +240,7 @@ fn source(namespace: Option<&str>) -> Source {
 }
 
 /// The VPA and container that a checkpoint is for. Its name does not tell: `a-b` and `c` give the same as `a` and `b-c`.
-fn subject_of(raw: &Raw) -> Option<(Key, String)> {
+fn owner_of(raw: &Raw) -> Option<(Key, String)> {
     #[derive(Deserialize)]
     struct Head {
         spec: CheckpointSpec,

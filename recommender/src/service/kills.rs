@@ -7,10 +7,10 @@ use podfit_api::Resource;
 use podfit_api::slim::Pod;
 use podfit_model::{Cause, Kill};
 
-use super::signals::Casualty;
+use super::signals::KilledPod;
 use super::{Recommender, now};
-use crate::record::{Key, Urgency};
-use crate::subject::Subject;
+use podfit_advice::VpaView;
+use podfit_advice::{Key, Urgency};
 
 /// How many VPAs are answered at once, when a node takes many down together.
 const AT_ONCE: usize = 32;
@@ -19,21 +19,19 @@ impl Recommender {
     pub(super) async fn answer_kills(&self) {
         let batches = stream::repeat(()).then(|()| self.signals.kills()).flat_map(stream::iter);
         tokio::join!(
-            batches.for_each_concurrent(AT_ONCE, |(key, casualties)| self.answer(key, casualties)),
+            batches.for_each_concurrent(AT_ONCE, |(key, killed_pods)| self.answer(key, killed_pods)),
             self.signals.recall_evictions(&self.runtime, &self.flags.scope, &self.cache),
         );
     }
 
-    async fn answer(&self, key: Key, casualties: Vec<Casualty>) {
+    async fn answer(&self, key: Key, killed_pods: Vec<KilledPod>) {
         self.load(std::slice::from_ref(&key), &self.runtime.urgent).await;
-        let counted = self.visit(&key, |subject, record| {
+        let counted = self.visit(&key, |view, record| {
             let mut counted = BTreeSet::new();
-            for Casualty { pod, evicted } in &casualties {
-                for (container, kill) in
-                    subject.kills_in(pod).chain(evicted.iter().map(|(name, kill)| (&**name, *kill)))
-                {
-                    if record.add_kill(subject, &pod.meta.name, container, kill, now()) {
-                        self.announce(subject, pod, container, kill);
+            for KilledPod { pod, evicted } in &killed_pods {
+                for (container, kill) in view.kills_in(pod).chain(evicted.iter().map(|(name, kill)| (&**name, *kill))) {
+                    if record.add_kill(view, &pod.meta.name, container, kill, now()) {
+                        self.announce(view, pod, container, kill);
                         counted.insert(container.to_owned());
                     }
                 }
@@ -49,7 +47,7 @@ impl Recommender {
     }
 
     /// Tells the log, the metrics and `kubectl describe vpa` of a kill that has just been counted.
-    pub(super) fn announce(&self, subject: &Subject, pod: &Pod, container: &str, kill: Kill) {
+    pub(super) fn announce(&self, view: &VpaView, pod: &Pod, container: &str, kill: Kill) {
         let how = match kill.cause {
             Cause::Limit { limit, .. } | Cause::FixedLimit { limit } => {
                 format!("at its memory limit of {}", Resource::Memory.readable(Resource::Memory.amount(limit)))
@@ -57,8 +55,8 @@ impl Recommender {
             Cause::Node { .. } => "when its node ran out of memory".into(),
         };
         let message = format!("Container {container} of pod {} was killed {how}", pod.meta.name);
-        tracing::info!("{}: {message}", Key::of(subject.vpa));
-        self.events.warning(subject.vpa, "OOMKilled", message);
-        self.metrics.killed(subject.vpa, container, kill);
+        tracing::info!("{}: {message}", Key::of(view.vpa));
+        self.events.warning(view.vpa, "OOMKilled", message);
+        self.metrics.killed(view.vpa, container, kill);
     }
 }

@@ -15,9 +15,9 @@ use podfit_model::Sample;
 use tokio::time::MissedTickBehavior;
 
 use super::{Recommender, now};
-use crate::advice::advise;
-use crate::record::Key;
 use crate::{store, usage};
+use podfit_advice::Key;
+use podfit_advice::advise;
 
 /// How many pieces of usage may be on their way at once.
 const FETCHES: usize = 2;
@@ -58,13 +58,13 @@ impl Recommender {
 
     async fn pass(&self, keys: &[Key]) {
         self.load(keys, &self.runtime.client).await;
-        self.past_wanted.notify_one();
+        self.backfill_wanted.notify_one();
 
         let began = Instant::now();
         self.sample(keys).await;
         for key in keys {
-            self.visit(key, |subject, record| {
-                record.review(subject, now(), |pod, container, kill| self.announce(subject, pod, container, kill));
+            self.visit(key, |view, record| {
+                record.review(view, now(), |pod, container, kill| self.announce(view, pod, container, kill));
             });
             tokio::task::coop::consume_budget().await;
         }
@@ -120,9 +120,7 @@ impl Recommender {
             Some(Sample { at: reading.timestamp.as_second(), usage, count: 1 })
         };
         for key in vpas {
-            self.visit(key, |subject, record| {
-                record.sample(subject, now(), read, self.metrics.usage_observer(subject.vpa))
-            });
+            self.visit(key, |view, record| record.sample(view, now(), read, self.metrics.usage_observer(view.vpa)));
         }
     }
 
@@ -193,13 +191,13 @@ impl Recommender {
 
     /// The status to write, if any, and the baselines' annotation. The metrics show the advice whether it is written or not.
     fn advise(&self, vpa: &Vpa) -> Option<(Option<VpaStatus>, Option<String>)> {
-        self.visit_as(vpa, |subject, record| {
+        self.visit_as(vpa, |view, record| {
             let now = Timestamp::now();
-            let advice = advise(subject, record, &self.flags.output, self.outage.borrow().as_deref(), now.as_second());
-            if self.metrics.advised(subject, &advice) && self.flags.dry_run {
+            let advice = advise(view, record, &self.flags.output, self.outage.borrow().as_deref(), now.as_second());
+            if self.metrics.advised(view, &advice) && self.flags.dry_run {
                 tracing::info!("{}: dry run: would recommend {}", Key::of(vpa), advice.summary());
             }
-            (advice.status(subject, now), advice.baselines.annotation())
+            (advice.status(view, now), advice.baselines.annotation())
         })
     }
 }

@@ -13,10 +13,10 @@ use podfit_model::{Cause, Kill};
 use serde::Deserialize;
 use tokio::sync::Notify;
 
-use crate::record::Key;
+use podfit_advice::Key;
 
 /// A pod that lost a container to memory. It is kept here, since it may be gone from the cache by the time it is read.
-pub struct Casualty {
+pub struct KilledPod {
     pub pod: Arc<Pod>,
     /// The containers that the kubelet blamed for evicting it. Other kills show in the pod's status.
     pub evicted: Vec<(String, Kill)>,
@@ -33,7 +33,7 @@ pub struct Signals {
 #[derive(Default)]
 struct Pending {
     edits: BTreeSet<Key>,
-    kills: BTreeMap<Key, Vec<Casualty>>,
+    kills: BTreeMap<Key, Vec<KilledPod>>,
 }
 
 impl Signals {
@@ -48,7 +48,7 @@ impl Signals {
     }
 
     /// Waits for kills, by VPA.
-    pub async fn kills(&self) -> Vec<(Key, Vec<Casualty>)> {
+    pub async fn kills(&self) -> Vec<(Key, Vec<KilledPod>)> {
         self.killed.notified().await;
         self.pending().iter_mut().flat_map(|pending| std::mem::take(&mut pending.kills)).collect()
     }
@@ -109,7 +109,7 @@ impl Signals {
                 .kills
                 .entry(Key::of(vpa))
                 .or_default()
-                .push(Casualty { pod: pod.clone(), evicted: evicted.to_vec() });
+                .push(KilledPod { pod: pod.clone(), evicted: evicted.to_vec() });
             self.killed.notify_one();
         }
     }

@@ -26,6 +26,10 @@ pub mod condition {
     pub const OUT_OF_MEMORY: &str = "OutOfMemory";
     /// Recommender: earlier usage cannot be read from Prometheus.
     pub const HISTORY_PENDING: &str = "HistoryPending";
+    /// Recommender: a checkpoint cannot be read in full, and is left as it is.
+    pub const CHECKPOINT_UNREADABLE: &str = "CheckpointUnreadable";
+    /// Recommender: a kind of object that the recommendation depends on cannot be watched.
+    pub const CACHE_STALE: &str = "CacheStale";
     /// Recommender: a horizontal autoscaler depends on a request, which is therefore set from total demand.
     pub const SCALED_HORIZONTALLY: &str = "ScaledHorizontally";
     /// Recommender: whether the adaptive model, which was asked for, applies.
@@ -34,6 +38,10 @@ pub mod condition {
     pub const CAPPED: &str = "Capped";
     /// Updater: a change is due and is not being made.
     pub const UPDATE_HELD: &str = "UpdateHeld";
+    /// Updater: a smaller size hurt the workload and was taken back.
+    pub const ROLLED_BACK: &str = "RolledBack";
+    /// Updater: whether every pod has its template's resources again, under `podfit.io/restore`.
+    pub const RESTORED: &str = "Restored";
 }
 
 /// The recommendation, and how things stand.

@@ -64,7 +64,7 @@ fn a_restart_on_an_empty_volume_counts_on_and_never_widens_the_bounds() {
 fn upstreams_checkpoint_is_imported_whatever_its_name() {
     let ns = Namespace::new("import");
     let _recommender = ns.start("recommender", &[]);
-    let fixture = std::fs::read_to_string(repository().join("model/fixtures/upstream.json")).unwrap();
+    let fixture = std::fs::read_to_string(repository().join("core/model/fixtures/upstream.json")).unwrap();
     let fixture: Value = serde_json::from_str(&fixture).unwrap();
     let case = fixture["cases"].find("name", "lcg-noise");
     ns.apply(checkpoint("renamed", "web", "app", case["checkpoints"]["app"].clone()));

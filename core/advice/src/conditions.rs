@@ -9,8 +9,8 @@ use podfit_api::vpa::{Condition, ContainerRecommendation};
 use podfit_api::{Resource, duration};
 use podfit_model::{Cause, UnixTime};
 
-use crate::record::{Past, Record};
-use crate::subject::Subject;
+use crate::record::{BackfillState, Record};
+use crate::view::VpaView;
 
 /// The types that the recommender writes or removes. The last two are upstream's, and are never true of podfit.
 pub const OWNED: &[&str] = &[
@@ -32,14 +32,14 @@ pub type Obstacle = (&'static str, &'static str);
 
 /// The conditions that do not depend on the choice of model.
 pub fn general(
-    subject: &Subject,
+    view: &VpaView,
     record: &Record,
     entries: &[ContainerRecommendation],
     outage: Option<&str>,
     now: UnixTime,
 ) -> Vec<Condition> {
-    let no_pods = subject.pods.iter().all(|pod| pod.phase == Phase::Pending).then(|| {
-        let target = &subject.vpa.spec.target_ref;
+    let no_pods = view.pods.iter().all(|pod| pod.phase == Phase::Pending).then(|| {
+        let target = &view.vpa.spec.target_ref;
         Condition::new(
             NO_PODS_MATCHED,
             true,
@@ -47,37 +47,37 @@ pub fn general(
             format!("{} {} has no running pod.", target.kind, target.name),
         )
     });
-    let faults: Vec<_> = subject.fault.iter().chain(&subject.tuning.errors).cloned().collect();
+    let faults: Vec<_> = view.fault.iter().chain(&view.tuning.errors).cloned().collect();
     let unsupported = (!faults.is_empty()).then(|| Condition::new(CONFIG_UNSUPPORTED, true, "", faults.join("; ")));
-    let overlapping = subject.rival.map(|rival| {
+    let overlapping = view.rival.map(|rival| {
         let message =
             format!("The VPA {rival} covers the same pods and takes precedence, so this one is not applied to them.");
         Condition::new(OVERLAPPING, true, "AnotherVpaWins", message)
     });
     let pending = match &record.past {
-        Past::Failing(cause) => {
+        BackfillState::Failing(cause) => {
             let message = format!("No target is lowered until earlier usage has been read from Prometheus: {cause}");
             Some(Condition::new(HISTORY_PENDING, true, "PrometheusFailed", message))
         }
-        Past::Awaited | Past::Settled => None,
+        BackfillState::Awaited | BackfillState::Settled => None,
     };
     let provided = match (entries, &no_pods) {
         ([], Some(no_pods)) => Condition::new(RECOMMENDATION_PROVIDED, false, NO_PODS_MATCHED, &no_pods.message),
         ([], None) => {
-            let (reason, message) = why_nothing(subject, record, outage);
+            let (reason, message) = why_nothing(view, record, outage);
             Condition::new(RECOMMENDATION_PROVIDED, false, reason, message)
         }
         _ => Condition::new(RECOMMENDATION_PROVIDED, true, "", ""),
     };
-    let of_entries = [low_confidence(subject, record, entries), out_of_memory(subject, record, entries, now)];
+    let of_entries = [low_confidence(view, record, entries), out_of_memory(view, record, entries, now)];
     [Some(provided), no_pods, unsupported, overlapping, pending].into_iter().chain(of_entries).flatten().collect()
 }
 
-fn why_nothing(subject: &Subject, record: &Record, outage: Option<&str>) -> (&'static str, String) {
-    let is_sized = |name: &&str| Resource::ALL.iter().any(|resource| subject.vpa.policy(name).controls(*resource));
-    if !subject.containers(record).iter().any(is_sized) {
+fn why_nothing(view: &VpaView, record: &Record, outage: Option<&str>) -> (&'static str, String) {
+    let is_sized = |name: &&str| Resource::ALL.iter().any(|resource| view.vpa.policy(name).controls(*resource));
+    if !view.containers(record).iter().any(is_sized) {
         ("NothingControlled", "The resource policy leaves every container alone.".into())
-    } else if record.past == Past::Awaited {
+    } else if record.past == BackfillState::Awaited {
         ("FetchingHistory", "Earlier usage is being read from Prometheus.".into())
     } else if let Some(cause) = outage {
         ("MetricsUnavailable", format!("Usage cannot be read; check that `kubectl top pods` works: {cause}"))
@@ -86,10 +86,10 @@ fn why_nothing(subject: &Subject, record: &Record, outage: Option<&str>) -> (&'s
     }
 }
 
-fn low_confidence(subject: &Subject, record: &Record, entries: &[ContainerRecommendation]) -> Option<Condition> {
-    let interval = subject.flags.confidence_interval_memory.max(subject.flags.confidence_interval_cpu);
+fn low_confidence(view: &VpaView, record: &Record, entries: &[ContainerRecommendation]) -> Option<Condition> {
+    let interval = view.flags.confidence_interval_memory.max(view.flags.confidence_interval_cpu);
     let is_new = |name: &&str| {
-        let settings = subject.flags.settings();
+        let settings = view.flags.settings();
         record.get(name).is_none_or(|history| Resource::ALL.iter().any(|r| history.confidence(*r, &settings) < 1.0))
     };
     let names: Vec<_> = entries.iter().map(|entry| entry.container_name.as_str()).filter(is_new).collect();
@@ -100,7 +100,7 @@ fn low_confidence(subject: &Subject, record: &Record, entries: &[ContainerRecomm
 
 /// Says what each OOM floor is, or why no recommendation can cure the kill.
 fn out_of_memory(
-    subject: &Subject,
+    view: &VpaView,
     record: &Record,
     entries: &[ContainerRecommendation],
     now: UnixTime,
@@ -108,7 +108,7 @@ fn out_of_memory(
     let size = |bytes| Resource::Memory.readable(Resource::Memory.amount(bytes));
     let explain = |entry: &ContainerRecommendation| {
         let name = &entry.container_name;
-        let settings = subject.flags.settings_for(subject.vpa, &subject.tuning, name);
+        let settings = view.flags.settings_for(view.vpa, &view.tuning, name);
         let floor = record.get(name)?.oom_floor(now, &settings)?;
         let target = Resource::Memory.whole(entry.target.get(Resource::Memory)?);
         // Only the day is given, so that a crash loop does not rewrite the status with every kill.

@@ -1,20 +1,53 @@
 //! Telling a workload's pods from others when only their series are left.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use podfit_advice::VpaView;
 use podfit_api::Selector;
+use podfit_api::slim::Owner;
 
 /// What Kubernetes makes hashes and random suffixes of. It has no vowels, so `web-canary-…` is no pod of `web`.
 const GENERATED: &str = "[bcdfghjklmnpqrstvwxz2456789]";
 /// A generated name keeps this much of its stem, and then has five random characters.
 const STEM: usize = 58;
 
+/// Whose usage to read.
+#[derive(Debug)]
+pub struct Target {
+    pub namespace: String,
+    /// A regular expression for its pods' names, from [`name_pattern`].
+    pub pattern: String,
+    /// Its pods' labels.
+    pub selector: Option<Selector>,
+}
+
+impl Target {
+    /// How to find a VPA's pods. The pods of a custom kind are assumed to be named like those that it has now, so there
+    /// is no answer while it has none.
+    pub fn of(view: &VpaView) -> Option<Self> {
+        let reference = &view.vpa.spec.target_ref;
+        let patterns: BTreeSet<_> = if reference.is_built_in() {
+            [name_pattern(&reference.kind, &reference.name)].into()
+        } else {
+            let owners = view.pods.iter().filter_map(|pod| pod.meta.owner.as_ref());
+            let pattern = |owner: &Owner| match (&*owner.kind, owner.name.rsplit_once('-')) {
+                ("ReplicaSet", Some((parent, _))) => name_pattern("Deployment", parent),
+                (kind, _) => name_pattern(kind, &owner.name),
+            };
+            owners.map(pattern).collect()
+        };
+        (!patterns.is_empty()).then(|| Self {
+            namespace: view.vpa.ns().into(),
+            pattern: Vec::from_iter(patterns).join("|"),
+            selector: view.workload.and_then(|workload| workload.selector.clone()),
+        })
+    }
+}
+
 /// A regular expression for the names that a controller of this kind and name gives its pods.
 pub fn name_pattern(kind: &str, name: &str) -> String {
     let literal = |text: &str| -> String {
-        text.chars()
-            .flat_map(|c| (c.is_ascii_punctuation() && c != '-').then_some('\\').into_iter().chain([c]))
-            .collect()
+        text.chars().flat_map(|c| r"\.+*?()|[]{}^$".contains(c).then_some('\\').into_iter().chain([c])).collect()
     };
     let middle = match kind {
         "Pod" => return literal(name),

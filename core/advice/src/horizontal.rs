@@ -7,11 +7,11 @@ use podfit_model::demand::{Member, Rule, Scaling, Verdict};
 use podfit_model::{Band, History, Settings, UnixTime};
 
 use crate::record::Record;
-use crate::subject::Subject;
+use crate::view::VpaView;
 
 /// A verdict for each utilisation target of the VPA's horizontal autoscaler.
 pub struct Horizontal<'a> {
-    subject: &'a Subject<'a>,
+    view: &'a VpaView<'a>,
     targets: Vec<Target<'a>>,
 }
 
@@ -37,8 +37,8 @@ impl Summed<'_> {
 }
 
 impl<'a> Horizontal<'a> {
-    pub fn judge(subject: &'a Subject<'a>, record: &'a Record) -> Self {
-        let Some(scaler) = subject.scaler else { return Self { subject, targets: Vec::new() } };
+    pub fn judge(view: &'a VpaView<'a>, record: &'a Record) -> Self {
+        let Some(scaler) = view.scaler else { return Self { view, targets: Vec::new() } };
         let judge = |utilization: &'a Utilization| {
             let resource = utilization.resource;
             let summed = |name: &'a str| {
@@ -48,14 +48,13 @@ impl<'a> Horizontal<'a> {
                 Some(Summed {
                     name,
                     history: record.get(name)?,
-                    settings: subject.settings(name, record),
-                    template: template_request(subject, name, resource)?,
-                    sized: follows && subject.vpa.policy(name).controls(resource),
+                    settings: view.settings(name, record),
+                    template: template_request(view, name, resource)?,
+                    sized: follows && view.vpa.policy(name).controls(resource),
                 })
             };
             let covered = |name: &&str| utilization.container.as_ref().is_none_or(|only| only == name);
-            let containers: Vec<_> =
-                subject.containers(record).into_iter().filter(covered).filter_map(summed).collect();
+            let containers: Vec<_> = view.containers(record).into_iter().filter(covered).filter_map(summed).collect();
             let scaling = Scaling {
                 utilization: f64::from(utilization.percent) / 100.0,
                 min_replicas: scaler.min_replicas.into(),
@@ -64,7 +63,7 @@ impl<'a> Horizontal<'a> {
             let verdict = scaling.judge(resource, &containers.iter().map(Summed::member).collect::<Vec<_>>());
             containers.iter().any(|container| container.sized).then_some(Target { utilization, containers, verdict })
         };
-        Self { subject, targets: scaler.utilization.iter().filter_map(judge).collect() }
+        Self { view, targets: scaler.utilization.iter().filter_map(judge).collect() }
     }
 
     /// The band for a container's resource, if a target depends on it.
@@ -77,7 +76,7 @@ impl<'a> Horizontal<'a> {
 
     /// Says which rule applies to each target.
     pub fn condition(&self) -> Option<Condition> {
-        let scaler = self.subject.scaler?;
+        let scaler = self.view.scaler?;
         let explain = |target: &Target| {
             let Utilization { resource, percent, .. } = target.utilization;
             let rule = match target.verdict.rule {
@@ -102,12 +101,12 @@ impl<'a> Horizontal<'a> {
 
 /// What the user asked for: in the pod template, else in the newest pod before it was sized. A limit alone sets the
 /// request too. Without either there is no utilisation, and the container is sized as usual.
-fn template_request(subject: &Subject, name: &str, resource: Resource) -> Option<i64> {
-    let template = subject.workload.iter().flat_map(|workload| &workload.template);
+fn template_request(view: &VpaView, name: &str, resource: Resource) -> Option<i64> {
+    let template = view.workload.iter().flat_map(|workload| &workload.template);
     let listed = template
         .filter(|(listed, _)| **listed == *name)
         .find_map(|(_, own)| own.requests[resource].or(own.limit(resource)));
-    let newest = || subject.pods.iter().filter(|pod| pod.container(name).is_some()).max_by_key(|pod| pod.meta.created);
+    let newest = || view.pods.iter().filter(|pod| pod.container(name).is_some()).max_by_key(|pod| pod.meta.created);
     let request = listed.or_else(|| newest()?.container(name)?.original().requests[resource])?;
     Some(resource.whole(request)).filter(|request| *request > 0)
 }

@@ -4,7 +4,7 @@ use podfit_api::Resource::{Cpu, Memory};
 use podfit_model::{DAY, HOUR, History, Settings, checkpoint};
 
 use super::*;
-use crate::record::{Key, Past, Urgency};
+use crate::{BackfillState, Key, Urgency};
 
 fn only(name: &str) -> Value {
     json!({"containers": [container(name, ["1", "1Gi"])]})
@@ -72,12 +72,12 @@ fn a_native_sidecar_is_sized_and_an_init_container_is_not() {
 fn no_target_is_lowered_while_earlier_usage_is_awaited() {
     let published = json!({"containerRecommendations": [{"containerName": "app", "target": {"memory": "3Gi"}}]});
     let mut scene = Scene::new("", json!({"status": {"recommendation": published}}));
-    scene.record.past = Past::Failing("connection refused".into());
+    scene.record.past = BackfillState::Failing("connection refused".into());
     scene.run(MINUTE, 500, 600 * MI);
     assert_eq!(scene.target("app", Memory), Some(3 * GI));
     scene.assert_condition("HistoryPending", &["True", "connection refused"]);
 
-    scene.record.past = Past::Settled;
+    scene.record.past = BackfillState::Settled;
     scene.run(MINUTE, 500, 600 * MI);
     assert!(scene.target("app", Memory).unwrap() < GI);
 }
@@ -117,7 +117,7 @@ fn a_record_does_not_grow_with_a_month_of_rollouts() {
         scene.apply(Kind::Pod, json!({"metadata": metadata, "spec": only("app"), "status": {"phase": "Running"}}));
         scene.world.remove(Kind::Pod, "shop", &format!("run-{}", hour - 1));
         scene.pass(HOUR, Some((400 + hour % 24 * 10, GI)));
-        sizes.push(crate::store::encode(&scene.record).len());
+        sizes.push(scene.record.containers.iter().map(|tracked| tracked.history.encode().len()).sum::<usize>());
     }
     assert!(sizes.iter().all(|size| *size <= sizes[24] + 2 && *size < 400), "{:?}", sizes.iter().max());
 }
@@ -129,7 +129,7 @@ fn a_checkpoint_is_due_at_first_then_hourly_and_at_once_when_memory_rises() {
         scene.run(MINUTE, 500, memory);
         let (now, settings, tracked) = (scene.now, Settings::default(), scene.record.entry("app"));
         let urgency = tracked.checkpoint_urgency(&Key::new("shop", "web"), now, &settings).unwrap();
-        if urgency < Urgency::Behind {
+        if urgency != Urgency::Behind {
             tracked.checkpointed = Some(tracked.as_checkpointed(now, &settings));
         }
         urgency
@@ -170,7 +170,7 @@ fn todays_peak_is_recovered_from_the_status_that_upstream_left() {
 
         scene.record = Record::default();
         scene.record.adopt("app", checkpoint::restore(&status, &Default::default(), &settings).unwrap(), None);
-        scene.record.recover_open_peaks(&Subject::new(&scene.world, &scene.vpa, &scene.flags.model), "app");
+        scene.record.recover_open_peaks(&VpaView::new(&scene.world, &scene.vpa, &scene.flags.model), "app");
         scene.run(MINUTE, 500, MI);
         assert_eq!(scene.target("app", Memory), Some(uncapped));
     }
@@ -182,7 +182,7 @@ fn a_held_target_does_not_creep_up_through_its_own_rounding() {
         let mut scene = Scene::new(flags, json!({}));
         scene.run(MINUTE, 500, GI);
         let published = scene.target("app", Memory);
-        scene.record.past = Past::Failing("connection refused".into());
+        scene.record.past = BackfillState::Failing("connection refused".into());
         scene.run(HOUR, 500, GI);
         assert_eq!(scene.target("app", Memory), published, "{flags}");
     }
@@ -213,7 +213,7 @@ fn a_node_whose_clock_is_hours_ahead_does_not_outweigh_the_others() {
             let (at, cpu) = if &*pod.meta.name == "web-0" { (now + 8 * HOUR, 10) } else { (now, 2000) };
             Some(Sample { at, usage: ByResource { cpu: Some(cpu), memory: Some(GI) }, count: 1 })
         };
-        scene.record.sample(&Subject::new(&scene.world, &scene.vpa, &scene.flags.model), now, read, |_, _| {});
+        scene.record.sample(&VpaView::new(&scene.world, &scene.vpa, &scene.flags.model), now, read, |_, _| {});
     }
     scene.pass(HOUR, None);
     assert!(scene.target("app", Cpu) >= Some(2000), "{}", scene.entry("app"));
@@ -226,7 +226,7 @@ fn sampling_goes_on_when_the_recommenders_clock_steps_back() {
         scene.run(MINUTE, 500, GI);
         let at = scene.now + MINUTE;
         let read = |_: &Pod, _: &str| Some(Sample { at, usage: ByResource { cpu: Some(1), memory: None }, count: 1 });
-        scene.record.sample(&Subject::new(&scene.world, &scene.vpa, &scene.flags.model), at - step, read, |_, _| {});
+        scene.record.sample(&VpaView::new(&scene.world, &scene.vpa, &scene.flags.model), at - step, read, |_, _| {});
         assert_eq!(scene.record.get("app").unwrap().span().unwrap().samples, 2);
     }
 }

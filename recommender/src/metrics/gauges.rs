@@ -10,9 +10,9 @@ use prometheus_client::collector::Collector;
 use prometheus_client::encoding::DescriptorEncoder;
 use prometheus_client::metrics::MetricType;
 
-use crate::advice::Advice;
-use crate::record::Key;
-use crate::subject::Subject;
+use podfit_advice::Advice;
+use podfit_advice::Key;
+use podfit_advice::VpaView;
 
 /// The gauges of each container, in the order of [`Row::figures`].
 const GAUGES: [(&str, &str); 5] = [
@@ -26,7 +26,7 @@ const GAUGES: [(&str, &str); 5] = [
 const NONE: Amount = Amount::from_milli(-1);
 
 #[derive(Clone, Debug, Default)]
-pub struct Board(Arc<Mutex<BTreeMap<Key, Entry>>>);
+pub struct VpaGauges(Arc<Mutex<BTreeMap<Key, Entry>>>);
 
 #[derive(Debug)]
 struct Entry {
@@ -42,13 +42,13 @@ struct Row {
     figures: ByResource<[Amount; GAUGES.len()]>,
 }
 
-impl Board {
-    pub fn show(&self, key: Key, subject: &Subject, advice: &Advice) {
+impl VpaGauges {
+    pub fn show(&self, key: Key, view: &VpaView, advice: &Advice) {
         let row = |entry: &ContainerRecommendation| Row {
             container: entry.container_name.as_str().into(),
             figures: ByResource::from_fn(|resource| {
                 let requests =
-                    subject.instances(&entry.container_name).map(|instance| instance.current().request(resource));
+                    view.instances(&entry.container_name).map(|instance| instance.current().request(resource));
                 let (sum, count) = requests.fold((Amount::ZERO, 0), |(sum, count), request| (sum + request, count + 1));
                 let lists = [&entry.target, &entry.lower_bound, &entry.upper_bound, &entry.uncapped_target];
                 let [target, lower, upper, uncapped] = lists.map(|list| list.get(resource).unwrap_or(NONE));
@@ -57,7 +57,7 @@ impl Board {
         };
         let has = |type_| advice.conditions.iter().any(|condition| condition.type_ == type_);
         let entry = Entry {
-            mode: subject.vpa.mode(),
+            mode: view.vpa.mode(),
             matches_pods: !has(condition::NO_PODS_MATCHED),
             unsupported: has(condition::CONFIG_UNSUPPORTED),
             rows: advice.recommendations.iter().map(row).collect(),
@@ -83,7 +83,7 @@ impl Board {
     }
 }
 
-impl Collector for Board {
+impl Collector for VpaGauges {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
         let entries = self.entries();
         let rows = || entries.iter().flat_map(|(key, entry)| entry.rows.iter().map(move |row| (key, row)));

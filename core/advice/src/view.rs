@@ -4,14 +4,14 @@ use podfit_api::Resource;
 use podfit_api::annotations::Tuning;
 use podfit_api::slim::{Container, HorizontalAutoscaler, Owner, Pod, Workload};
 use podfit_api::vpa::Vpa;
-use podfit_cluster::World;
 use podfit_model::{Cause, Kill, Settings};
+use podfit_world::World;
 
 use crate::flags::ModelFlags;
 use crate::record::Record;
 
 /// A VPA with what the cluster says about its target, at one moment.
-pub struct Subject<'a> {
+pub struct VpaView<'a> {
     pub vpa: &'a Vpa,
     pub tuning: Tuning,
     /// The target's pods in every phase.
@@ -28,7 +28,7 @@ pub struct Subject<'a> {
     pub flags: &'a ModelFlags,
 }
 
-impl<'a> Subject<'a> {
+impl<'a> VpaView<'a> {
     pub fn new(world: &'a World, vpa: &'a Vpa, flags: &'a ModelFlags) -> Self {
         let (space, target) = (world.space(vpa.ns()), Owner::from(&vpa.spec.target_ref));
         let pods: Vec<_> = space.pods_of(&target).into_iter().map(|pod| &**pod).collect();

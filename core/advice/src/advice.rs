@@ -1,4 +1,4 @@
-//! From a VPA's record to what its status should say. Nothing here does I/O.
+//! From a VPA's record to what its status should say.
 //!
 //! Each figure goes through these steps, in order:
 //!
@@ -8,9 +8,6 @@
 //! 3. the published target as a floor while older history is still awaited, which gives `uncappedTarget`;
 //! 4. `minAllowed`, then `maxAllowed` or the global maximum.
 
-mod conditions;
-mod horizontal;
-
 use jiff::Timestamp;
 use podfit_api::annotations::{Baselines, Model};
 use podfit_api::slim::Qos;
@@ -18,10 +15,11 @@ use podfit_api::vpa::{Condition, ContainerRecommendation, Recommendation, Resour
 use podfit_api::{Amount, ByResource, Quantity, Resource};
 use podfit_model::{Band, History, MAX_AMOUNT, MINUTE, Seconds, UnixTime, round_up};
 
-use self::horizontal::Horizontal;
+use crate::conditions;
 use crate::flags::OutputFlags;
-use crate::record::{Past, Record};
-use crate::subject::Subject;
+use crate::horizontal::Horizontal;
+use crate::record::{BackfillState, Record};
+use crate::view::VpaView;
 
 /// A bound that has moved by less than this fraction is not worth a write, unless it has passed a pod's request.
 const BOUND_TOLERANCE: f64 = 0.1;
@@ -46,33 +44,33 @@ struct Figures {
 }
 
 /// The advice for a VPA. `outage` is why usage cannot be read, if it cannot.
-pub fn advise(subject: &Subject, record: &Record, output: &OutputFlags, outage: Option<&str>, now: UnixTime) -> Advice {
-    let horizontal = Horizontal::judge(subject, record);
+pub fn advise(view: &VpaView, record: &Record, output: &OutputFlags, outage: Option<&str>, now: UnixTime) -> Advice {
+    let horizontal = Horizontal::judge(view, record);
     let mut advice = Advice::default();
     let mut obstacles = Vec::new();
-    for name in subject.containers(record) {
+    for name in view.containers(record) {
         let Some(history) = record.get(name) else {
             // Figures that came from elsewhere stand until there is something to replace them with.
             advice
                 .recommendations
-                .extend(subject.vpa.recommendation(name).filter(|_| !subject.vpa.policy(name).is_off()).cloned());
+                .extend(view.vpa.recommendation(name).filter(|_| !view.vpa.policy(name).is_off()).cloned());
             continue;
         };
-        let settings = subject.settings(name, record);
-        let obstacle = adaptive_obstacle(subject, name, history, now);
-        let container = Container { subject, name, history, past: &record.past, output };
+        let settings = view.settings(name, record);
+        let obstacle = adaptive_obstacle(view, name, history, now);
+        let container = Container { view, name, history, past: &record.past, output };
         let figures = ByResource::from_fn(|resource| {
             let estimate =
-                history.estimate(resource, now, &settings).filter(|_| subject.vpa.policy(name).controls(resource))?;
+                history.estimate(resource, now, &settings).filter(|_| view.vpa.policy(name).controls(resource))?;
             let killed = resource == Resource::Memory && history.oom_floor(now, &settings).is_some();
-            if record.past == Past::Awaited && !killed && subject.vpa.recommendation(name).is_none() {
+            if record.past == BackfillState::Awaited && !killed && view.vpa.recommendation(name).is_none() {
                 return None;
             }
             if let Some(band) = horizontal.band(resource, name, now) {
                 return Some(container.finish(resource, band));
             }
             let ordinary = container.finish(resource, estimate.band);
-            let restarts = subject.instances(name).any(|instance| instance.restarts_on[resource]);
+            let restarts = view.instances(name).any(|instance| instance.restarts_on[resource]);
             let followed =
                 history.adaptive_request(resource, now, &settings).filter(|_| obstacle.is_none() && !restarts);
             let Some(request) = followed else { return Some(ordinary) };
@@ -87,24 +85,24 @@ pub fn advise(subject: &Subject, record: &Record, output: &OutputFlags, outage: 
             obstacles.push((name, obstacle));
         }
     }
-    advice.conditions = conditions::general(subject, record, &advice.recommendations, outage, now);
+    advice.conditions = conditions::general(view, record, &advice.recommendations, outage, now);
     advice.conditions.extend(horizontal.condition());
-    if subject.flags.model_for(&subject.tuning) == Model::Adaptive {
+    if view.flags.model_for(&view.tuning) == Model::Adaptive {
         advice.conditions.extend(conditions::adaptive(&obstacles));
     }
     advice
 }
 
 /// Why the adaptive model cannot apply to a container, as a reason and its words.
-fn adaptive_obstacle(subject: &Subject, name: &str, history: &History, now: UnixTime) -> Option<conditions::Obstacle> {
-    let live = || subject.pods.iter().filter(|pod| pod.is_live());
-    if !subject.vpa.mode().resizes() || subject.flags.model_for(&subject.tuning) != Model::Adaptive {
+fn adaptive_obstacle(view: &VpaView, name: &str, history: &History, now: UnixTime) -> Option<conditions::Obstacle> {
+    let live = || view.pods.iter().filter(|pod| pod.is_live());
+    if !view.vpa.mode().resizes() || view.flags.model_for(&view.tuning) != Model::Adaptive {
         Some(("NotInPlace", "the update mode is neither InPlaceOrRecreate nor InPlace"))
-    } else if subject.scaler.is_some_and(|scaler| scaler.utilization_of(Resource::Cpu, name).is_some()) {
+    } else if view.scaler.is_some_and(|scaler| scaler.utilization_of(Resource::Cpu, name).is_some()) {
         Some(("ScaledHorizontally", "a horizontal autoscaler follows CPU load already"))
     } else if live().any(|pod| pod.qos() == Qos::Guaranteed) {
         Some(("Guaranteed", "its pods are Guaranteed, so a lower request would lower the limit"))
-    } else if subject.instances(name).any(|instance| instance.restarts_on.cpu) {
+    } else if view.instances(name).any(|instance| instance.restarts_on.cpu) {
         Some(("ResizeRestarts", "its resizePolicy restarts it when CPU changes"))
     } else if live().next().is_none() || history.span().is_none_or(|span| now - span.last > ADAPTIVE_FRESHNESS) {
         Some(("NoRecentUsage", "there is no recent usage to follow"))
@@ -115,10 +113,10 @@ fn adaptive_obstacle(subject: &Subject, name: &str, history: &History, now: Unix
 
 /// What the steps after the model need to know about a container.
 struct Container<'a> {
-    subject: &'a Subject<'a>,
+    view: &'a VpaView<'a>,
     name: &'a str,
     history: &'a History,
-    past: &'a Past,
+    past: &'a BackfillState,
     output: &'a OutputFlags,
 }
 
@@ -127,28 +125,30 @@ impl Container<'_> {
         let whole = |amount: Amount| resource.whole(amount);
         let band = band.at_least(self.floor_by_nodes(resource).map_or(0, whole));
         let mut band = band.map(|amount| round_up(amount.min(MAX_AMOUNT), self.step(resource)));
-        if let Some(published) = self.subject.vpa.recommendation(self.name).filter(|_| *self.past != Past::Settled) {
+        if let Some(published) =
+            self.view.vpa.recommendation(self.name).filter(|_| *self.past != BackfillState::Settled)
+        {
             let held = published.uncapped_target.get(resource).or(published.target.get(resource));
             let target = band.target.max(held.map_or(0, whole).min(MAX_AMOUNT));
             band = Band { lower: band.lower, target, upper: band.upper.max(target) };
         }
 
-        let policy = self.subject.vpa.policy(self.name);
+        let policy = self.view.vpa.policy(self.name);
         let least = policy.min(resource).map_or(0, whole);
         let most = policy.max(resource).or(self.output.max_allowed(resource)).map_or(i64::MAX, whole);
         Figures { band: band.map(|amount| amount.max(least).min(most)), uncapped: band.target }
     }
 
     fn floor_by_nodes(&self, resource: Resource) -> Option<Amount> {
-        let floor = self.subject.tuning.by_nodes[resource].get(self.name)?;
-        Some(floor.base + floor.extra.scale(self.history.nodes().unwrap_or(self.subject.nodes).into(), 1))
+        let floor = self.view.tuning.by_nodes[resource].get(self.name)?;
+        Some(floor.base + floor.extra.scale(self.history.nodes().unwrap_or(self.view.nodes).into(), 1))
     }
 
     /// The multiple to round up to.
     fn step(&self, resource: Resource) -> i64 {
         let whole_cores = || {
             let key = format!("vpa-post-processor.kubernetes.io/{}_integerCPU", self.name);
-            self.subject
+            self.view
                 .vpa
                 .metadata
                 .annotations
@@ -201,14 +201,14 @@ impl Advice {
     }
 
     /// The status to write, or `None` if the VPA's is close enough. Others' conditions are kept.
-    pub fn status(&self, subject: &Subject, now: Timestamp) -> Option<VpaStatus> {
-        let vpa = subject.vpa;
+    pub fn status(&self, view: &VpaView, now: Timestamp) -> Option<VpaStatus> {
+        let vpa = view.vpa;
         let conditions = merge_conditions(vpa.conditions(), conditions::OWNED, &self.conditions, now);
         let mut pairs = vpa.recommendations().iter().zip(&self.recommendations);
         let is_current = conditions == vpa.conditions()
             && vpa.status.as_ref().and_then(|status| status.observed_generation) == vpa.metadata.generation
             && vpa.recommendations().len() == self.recommendations.len()
-            && pairs.all(|(published, wanted)| is_close(published, wanted, subject));
+            && pairs.all(|(published, wanted)| is_close(published, wanted, view));
         (!is_current).then(|| VpaStatus {
             observed_generation: vpa.metadata.generation,
             recommendation: Some(Recommendation { container_recommendations: self.recommendations.clone() }),
@@ -218,13 +218,13 @@ impl Advice {
 }
 
 /// Whether the updater would do the same under either entry, and a reader would see no real difference.
-fn is_close(published: &ContainerRecommendation, wanted: &ContainerRecommendation, subject: &Subject) -> bool {
+fn is_close(published: &ContainerRecommendation, wanted: &ContainerRecommendation, view: &VpaView) -> bool {
     let bounds = [(&published.lower_bound, &wanted.lower_bound), (&published.upper_bound, &wanted.upper_bound)];
     let stands = |resource, old: Option<Amount>, new: Option<Amount>| {
         let Some((old, new)) = old.zip(new).filter(|(old, new)| old != new) else { return old == new };
         let passed = old.min(new)..=old.max(new);
         (new - old).milli().abs() as f64 <= old.milli() as f64 * BOUND_TOLERANCE
-            && !subject.instances(&wanted.container_name).any(|instance| {
+            && !view.instances(&wanted.container_name).any(|instance| {
                 let request = instance.spec.request(resource);
                 passed.contains(&request) && Some(request) != wanted.target.get(resource)
             })

@@ -7,6 +7,7 @@ mod horizontal;
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use clap::Parser;
 use jiff::Timestamp;
 use podfit_api::annotations::BASELINES;
 use podfit_api::slim::Pod;
@@ -18,12 +19,20 @@ use podfit_world::{Kind, Object, World};
 use serde_json::{Value, json};
 
 use crate::advice::{Advice, advise};
-use crate::flags::Flags;
+use crate::flags::{ModelFlags, OutputFlags};
 use crate::record::Record;
-use crate::subject::Subject;
+use crate::view::VpaView;
 
 const MI: i64 = 1 << 20;
 const GI: i64 = 1 << 30;
+
+#[derive(Parser)]
+struct Flags {
+    #[command(flatten)]
+    model: ModelFlags,
+    #[command(flatten)]
+    output: OutputFlags,
+}
 
 /// The Deployment `web`, its VPA, and a recommender's record of it.
 struct Scene {
@@ -61,8 +70,10 @@ impl Scene {
             },
         });
         json_patch::merge(&mut object, &vpa);
-        let (vpa, flags) =
-            (serde_json::from_value(object.clone()).unwrap(), crate::flags::tests::parse(flags).unwrap());
+        let (vpa, flags) = (
+            serde_json::from_value(object.clone()).unwrap(),
+            Flags::parse_from(["test"].into_iter().chain(flags.split_whitespace())),
+        );
         let mut scene = Self {
             world: World::default(),
             vpa,
@@ -119,14 +130,14 @@ impl Scene {
     /// One pass, `step` after the last, in which every container uses this much.
     fn pass(&mut self, step: Seconds, usage: Option<(i64, i64)>) -> Advice {
         self.now += step;
-        let (subject, now) = (Subject::new(&self.world, &self.vpa, &self.flags.model), self.now);
+        let (view, now) = (VpaView::new(&self.world, &self.vpa, &self.flags.model), self.now);
         let (usage, count) =
             (usage.map(|(cpu, memory)| ByResource { cpu: Some(cpu), memory: Some(memory) }), step / MINUTE);
         let read = |_: &Pod, _: &str| usage.map(|usage| Sample { at: now, usage, count: count as u32 });
-        self.record.sample(&subject, now, read, |_, _| {});
-        self.record.review(&subject, now, |_, _, _| {});
-        let advice = advise(&subject, &self.record, &self.flags.output, None, now);
-        if let Some(status) = advice.status(&subject, Timestamp::from_second(now).unwrap()) {
+        self.record.sample(&view, now, read, |_, _| {});
+        self.record.review(&view, now, |_, _, _| {});
+        let advice = advise(&view, &self.record, &self.flags.output, None, now);
+        if let Some(status) = advice.status(&view, Timestamp::from_second(now).unwrap()) {
             self.vpa.status = Some(status);
             self.writes += 1;
         }
