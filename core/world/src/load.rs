@@ -77,5 +77,5 @@ pub fn occupied(pod: &Pod, resource: Resource) -> Amount {
 
 /// Whether a pod belongs to its node, and can run on no other.
 pub fn is_node_bound(pod: &Pod) -> bool {
-    pod.traits.mirror || pod.meta.owner.as_ref().is_some_and(|owner| &*owner.kind == "DaemonSet")
+    pod.traits.mirror || pod.meta.owner.as_ref().is_some_and(|owner| owner.plain_kind() == "DaemonSet")
 }

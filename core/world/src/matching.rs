@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use podfit_api::Selector;
-use podfit_api::slim::{Owner, Pod, is_workload_kind};
+use podfit_api::slim::{Owner, Pod, api_group, is_workload_kind};
 use podfit_api::vpa::{UpdateMode, Vpa};
 
 use crate::namespace::NamespaceIndex;
@@ -20,13 +20,16 @@ pub fn only_recommends(vpa: &Vpa) -> bool {
 }
 
 impl NamespaceIndex {
-    /// The pod's controller, that one's controller, and so on.
+    /// The pod's owner, that one's owner, and so on. See [`podfit_api::slim::Meta::parent`].
     pub fn owners<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a Owner> {
-        std::iter::successors(pod.meta.owner.as_ref(), |child| self.parent(child)).take(LONGEST_CHAIN)
+        std::iter::successors(pod.meta.parent(), |child| self.parent(child)).take(LONGEST_CHAIN)
     }
 
     /// All the target's pods, finished and terminating ones included, in no particular order.
     pub fn pods_of(&self, target: &Owner) -> Vec<&Arc<Pod>> {
+        if *target == Owner::default() {
+            return Vec::new();
+        }
         if &*target.kind == "Pod" {
             return self.pod(&target.name).into_iter().collect();
         }
@@ -37,8 +40,15 @@ impl NamespaceIndex {
             opaque.retain(|owner| may_stand_between(owner, target));
             opaque.sort();
             opaque.dedup();
-            opaque.into_iter().for_each(|owner| self.descend(owner, LONGEST_CHAIN, &mut pods));
+            for owner in opaque {
+                self.descend(owner, LONGEST_CHAIN, &mut pods);
+            }
             pods.retain(|pod| self.belongs(pod, target));
+        }
+        // The key of a custom kind has no API group, but the VPAs that target it do.
+        let vpas = self.vpas_by_target.get(target);
+        if !target.is_built_in() && !vpas.is_empty() {
+            pods.retain(|pod| vpas.iter().any(|vpa| !self.has_namesake_owner(pod, vpa)));
         }
         pods
     }
@@ -46,7 +56,7 @@ impl NamespaceIndex {
     /// Every VPA whose target the pod belongs to, the one that wins first.
     ///
     /// The oldest wins, then the first by name. One that is Off and has no boost only watches, so it comes after those
-    /// that act.
+    /// that act. One whose custom target cannot be read is left out.
     pub fn vpas_for(&self, pod: &Pod) -> Vec<&Arc<Vpa>> {
         let itself = Owner::new("Pod", &pod.meta.name);
         let by_owner = self.owners(pod).filter(|owner| self.custom_selector(owner).is_none());
@@ -54,6 +64,12 @@ impl NamespaceIndex {
             self.scales.keys().filter(|target| self.custom_selector(target).is_some() && self.belongs(pod, target));
         let mut vpas: Vec<_> = by_owner.chain(by_selector).flat_map(|target| self.vpas_by_target.get(target)).collect();
         vpas.extend(self.vpas_by_target.get(&itself));
+        // A built-in owner that is missing has only not been seen yet: its first pod can be admitted before a watch
+        // brings it.
+        vpas.retain(|vpa| {
+            vpa.spec.target_ref.is_built_in()
+                || (self.target_fault(vpa).is_none() && !self.has_namesake_owner(pod, vpa))
+        });
         vpas.sort_by_key(|&vpa| {
             (only_recommends(vpa), vpa.metadata.creation_timestamp.as_ref().map(|time| time.0), vpa.name())
         });
@@ -65,14 +81,18 @@ impl NamespaceIndex {
         self.vpas_for(pod).first().copied()
     }
 
-    /// The pods of the VPA's target that no other VPA wins, finished and terminating ones included.
+    /// The pods of the VPA's target that no other VPA wins, finished and terminating ones included. A VPA that has a
+    /// [fault in its target](Self::target_fault) has none.
     pub fn pods_won_by(&self, vpa: &Vpa) -> Vec<&Arc<Pod>> {
+        if self.target_fault(vpa).is_some() {
+            return Vec::new();
+        }
         let mut pods = self.pods_of(&Owner::from(&vpa.spec.target_ref));
         pods.retain(|pod| self.vpa_for(pod).is_some_and(|winner| winner.name() == vpa.name()));
         pods
     }
 
-    /// Why the VPA's target cannot be read, if it cannot. Pods that it owns are matched all the same.
+    /// Why the VPA's target cannot be read, if it cannot. Such a VPA changes no pod.
     pub fn target_fault(&self, vpa: &Vpa) -> Option<String> {
         let target = Owner::from(&vpa.spec.target_ref);
         if !vpa.spec.target_ref.is_built_in() {
@@ -85,7 +105,7 @@ impl NamespaceIndex {
 
     fn parent(&self, child: &Owner) -> Option<&Owner> {
         if let Some(workload) = self.workloads.get(child) {
-            return workload.meta.owner.as_ref();
+            return workload.meta.parent();
         }
         // The first pod of a rollout or of a scheduled run can arrive before the watch brings its controller, whose name
         // is its parent's and a suffix.
@@ -99,9 +119,22 @@ impl NamespaceIndex {
 
     fn descend<'a>(&'a self, owner: &Owner, depth: usize, pods: &mut Vec<&'a Arc<Pod>>) {
         pods.extend(self.pods_by_owner.get(owner));
-        for child in self.workloads_by_owner.get(owner).iter().filter(|_| depth > 1) {
-            self.descend(child, depth - 1, pods);
+        if depth > 1 {
+            for child in self.workloads_by_owner.get(owner) {
+                self.descend(child, depth - 1, pods);
+            }
         }
+    }
+
+    /// Whether an owner of the pod has the kind and name of the VPA's target, but another API group.
+    fn has_namesake_owner(&self, pod: &Pod, vpa: &Vpa) -> bool {
+        let target = &vpa.spec.target_ref;
+        let Some(group) = target.api_version.as_deref().map(api_group) else { return false };
+        let workloads = self.owners(pod).filter_map(|owner| self.workloads.get(owner)).map(|workload| &workload.meta);
+        let mut custom_owners = workloads.chain([&pod.meta]).filter_map(|meta| meta.custom_owner.as_deref());
+        custom_owners.any(|custom| {
+            custom.owner.plain_kind() == target.kind && *custom.owner.name == *target.name && *custom.group != *group
+        })
     }
 
     fn custom_selector(&self, target: &Owner) -> Option<&Selector> {
@@ -110,21 +143,22 @@ impl NamespaceIndex {
 
     /// For a custom target that has a selector. An operator may own pods of several roles, and the selector says which
     /// it scales. But ReplicaSets right under it are revisions of one template, all its own wherever a blue/green rollout
-    /// has put the selector.
+    /// has put the selector. A pod without any owner belongs to the target if the selector picks it.
     fn belongs(&self, pod: &Pod, target: &Owner) -> bool {
         let selected = self.custom_selector(target).is_some_and(|selector| selector.matches(&pod.meta.labels));
         let chain: Vec<_> = self.owners(pod).collect();
         match chain[..] {
             [revision, owner] if owner == target && &*revision.kind == "ReplicaSet" => true,
             [.., top] => selected && (top == target || may_stand_between(top, target)),
-            [] => false,
+            [] => selected,
         }
     }
 }
 
-/// Whether `owner` is of a custom kind, which `target` may own without podfit seeing it.
+/// Whether `owner` is of a custom kind, which `target` may own without podfit seeing it. That also holds for the empty
+/// owner of pods that have none.
 fn may_stand_between(owner: &Owner, target: &Owner) -> bool {
-    !is_workload_kind(&owner.kind) && &*owner.kind != "Node" && owner.kind != target.kind
+    !is_workload_kind(&owner.kind) && &*owner.kind != "Node" && owner.plain_kind() != target.plain_kind()
 }
 
 #[cfg(test)]
@@ -232,6 +266,72 @@ mod tests {
             ["hidden", "other-role", "other-pool", "stranger"].map(|pod| winner(&world, pod)),
             [Some("pool"), None, None, None]
         );
+    }
+
+    /// Adds a pod with one owner reference, given as `group/version/Kind/name`.
+    fn add_owned_pod(world: &mut World, name: &str, owner: &str, controller: bool) {
+        let [owner, kind, api_version] = owner.rsplitn(3, '/').collect::<Vec<_>>()[..] else { panic!("{owner}") };
+        let reference = json!({ "apiVersion": api_version, "kind": kind, "name": owner, "controller": controller });
+        let metadata = json!({ "labels": { "role": "data" }, "ownerReferences": [reference] });
+        add(world, &format!("Pod/{name}"), "", json!({ "metadata": metadata }));
+    }
+
+    fn add_vpa_in_group(world: &mut World, name: &str, api_version: &str, kind: &str) {
+        let spec = json!({ "targetRef": { "apiVersion": api_version, "kind": kind, "name": "a" } });
+        add(world, &format!("VerticalPodAutoscaler/{name}"), "", json!({ "spec": spec }));
+    }
+
+    fn won(world: &World, vpa: &str) -> Vec<String> {
+        let space = world.space("ns");
+        let mut names: Vec<_> =
+            space.pods_won_by(space.vpa(vpa).unwrap()).iter().map(|pod| pod.meta.name.to_string()).collect();
+        names.sort();
+        names
+    }
+
+    #[test]
+    fn a_vpa_that_reports_no_target_has_no_pods_and_keeps_none_from_another() {
+        let mut world = World::default();
+        add(&mut world, "StatefulSet/db", "Database/db", json!({}));
+        add(&mut world, "Pod/db-0", "StatefulSet/db", json!({}));
+        add_vpa(&mut world, "old", "Database/db", "Recreate", 2020);
+        world.set_scale("ns", &key("Database/db"), Err("it has no /scale".into()));
+        assert_eq!((winner(&world, "db-0"), won(&world, "old").len()), (None, 0));
+        add_vpa(&mut world, "young", "StatefulSet/db", "Recreate", 2021);
+        assert_eq!(won(&world, "young"), ["db-0"]);
+        world.remove(Kind::Workload("StatefulSet"), "ns", "db");
+        assert!(won(&world, "young").is_empty());
+    }
+
+    #[test]
+    fn owners_match_by_api_group() {
+        let mut world = World::default();
+        add(&mut world, "DaemonSet/a", "", json!({}));
+        add_owned_pod(&mut world, "built-in", "apps/v1/DaemonSet/a", true);
+        add_owned_pod(&mut world, "advanced", "apps.kruise.io/v1alpha1/DaemonSet/a", true);
+        add_vpa_in_group(&mut world, "built-in", "apps/v1", "DaemonSet");
+        assert_eq!((won(&world, "built-in"), winner(&world, "advanced")), (vec!["built-in".to_owned()], None));
+        add_vpa_in_group(&mut world, "advanced", "apps.kruise.io/v1beta1", "DaemonSet");
+        assert_eq!(won(&world, "advanced"), ["advanced"]);
+        assert!(crate::is_node_bound(world.space("ns").pod("advanced").unwrap()));
+
+        add_owned_pod(&mut world, "ours", "one.example/v2/Cluster/a", true);
+        add_owned_pod(&mut world, "theirs", "two.example/v1/Cluster/a", true);
+        add_vpa_in_group(&mut world, "cluster", "one.example/v1", "Cluster");
+        assert_eq!((pods(&world, "Cluster/a"), winner(&world, "theirs")), (vec!["ours".to_owned()], None));
+    }
+
+    #[test]
+    fn pods_that_the_scale_selects_need_no_controller() {
+        let mut world = World::default();
+        add_vpa_in_group(&mut world, "pool", "one.example/v1", "Pool");
+        set_selector(&mut world, "Pool/a", "role=data");
+        add_owned_pod(&mut world, "loose", "one.example/v1/Pool/a", false);
+        add_owned_pod(&mut world, "other-pool", "one.example/v1/Pool/b", false);
+        add(&mut world, "Pod/bare", "", labelled("data"));
+        add(&mut world, "Pod/unselected", "", labelled("proxy"));
+        assert_eq!(won(&world, "pool"), ["bare", "loose"]);
+        assert_eq!(world.space("ns").pod("loose").unwrap().meta.owner, None);
     }
 
     #[test]

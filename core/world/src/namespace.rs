@@ -1,7 +1,7 @@
 //! The objects of one namespace, and their indexes.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use podfit_api::slim::{HorizontalAutoscaler, LimitRange, Meta, Namespace, Owner, Pdb, Pod, Quota, Workload};
 use podfit_api::vpa::Vpa;
@@ -13,6 +13,7 @@ use crate::object::{Change, Kind, Object};
 pub struct NamespaceIndex {
     namespace: Option<Namespace>,
     pods: HashMap<Box<str>, Arc<Pod>>,
+    /// Pods without an owner are under the empty one.
     pub(crate) pods_by_owner: Groups<Owner, Pod>,
     pub(crate) workloads: HashMap<Owner, Box<Workload>>,
     pub(crate) workloads_by_owner: Index<Owner>,
@@ -136,7 +137,7 @@ impl NamespaceIndex {
             Object::Workload(kind, workload) => {
                 let key = Owner::new(kind, &name);
                 self.remove_workload(&key);
-                if let Some(owner) = &workload.meta.owner {
+                if let Some(owner) = workload.meta.parent() {
                     self.workloads_by_owner.add(owner, key.clone());
                 }
                 self.workloads.insert(key, Box::new(workload));
@@ -196,27 +197,26 @@ impl NamespaceIndex {
 
     /// A pod of the same owner, with which it can share memory.
     pub(crate) fn sibling_of(&self, pod: &Pod) -> Option<&Arc<Pod>> {
-        self.pods_by_owner.get(pod.meta.owner.as_ref()?).next()
+        self.pods_by_owner.get(pod.meta.parent()?).next()
     }
 
     fn apply_pod(&mut self, name: Box<str>, mut pod: Pod) -> Change {
         if let Some(sibling) = self.sibling_of(&pod) {
             pod.share_with(sibling);
+            if pod.meta.custom_owner == sibling.meta.custom_owner {
+                pod.meta.custom_owner.clone_from(&sibling.meta.custom_owner);
+            }
         }
         let old = self.remove_pod(&name);
         let pod = Arc::new(pod);
-        if let Some(owner) = &pod.meta.owner {
-            self.pods_by_owner.add(owner.clone(), pod.clone());
-        }
+        self.pods_by_owner.add(parent_or_none(&pod).clone(), pod.clone());
         self.pods.insert(name, pod.clone());
         Change::Pod { old, new: Some(pod) }
     }
 
     fn remove_pod(&mut self, name: &str) -> Option<Arc<Pod>> {
         let pod = self.pods.remove(name)?;
-        if let Some(owner) = &pod.meta.owner {
-            self.pods_by_owner.remove(owner, &pod);
-        }
+        self.pods_by_owner.remove(parent_or_none(&pod), &pod);
         Some(pod)
     }
 
@@ -233,7 +233,7 @@ impl NamespaceIndex {
 
     fn remove_workload(&mut self, key: &Owner) -> bool {
         let Some(workload) = self.workloads.remove(key) else { return false };
-        if let Some(owner) = &workload.meta.owner {
+        if let Some(owner) = workload.meta.parent() {
             self.workloads_by_owner.remove(owner, |other| other == key);
         }
         true
@@ -244,4 +244,9 @@ impl NamespaceIndex {
         self.scalers_by_target.remove(&target, |(other, scaler)| *other == kind && *scaler.meta.name == *name);
         true
     }
+}
+
+fn parent_or_none(pod: &Pod) -> &Owner {
+    static NONE: LazyLock<Owner> = LazyLock::new(Owner::default);
+    pod.meta.parent().unwrap_or(&NONE)
 }

@@ -2,7 +2,9 @@
 
 use serde::Deserialize;
 
-use super::{Count, Meta, Pod, Qos, or_default};
+use super::json::{Count, or_default};
+use super::meta::Meta;
+use super::pod::{Pod, Qos};
 use crate::{Amount, ByResource, Labels, Selector};
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::Meta;
+use super::meta::Meta;
 use crate::{Amount, ByResource, Labels, Selector};
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]

@@ -8,10 +8,11 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+use super::meta::Owners;
 use super::pod::heap::{Heap, Text, Variable};
-use super::{Blocks, Meta, OomKill, Owner, Phase, Placement, Resize, ResizeState, Role, Toleration, Traits};
+use super::{Blocks, Meta, OomKill, Phase, Placement, Resize, ResizeState, Role, Toleration, Traits};
 use super::{Exit, KillSize, Unschedulable};
-use super::{NodeTerm, UnverifiedResize, controller, is_set, or_default};
+use super::{NodeTerm, UnverifiedResize, is_set, or_default};
 use crate::{Amount, ByResource, Labels, Resource, Resources, annotations};
 
 #[derive(Default, Deserialize)]
@@ -35,8 +36,7 @@ struct Metadata {
     #[serde(deserialize_with = "is_set")]
     deletion_timestamp: bool,
     labels: Labels,
-    #[serde(deserialize_with = "controller")]
-    owner_references: Option<Owner>,
+    owner_references: Owners,
     #[serde(deserialize_with = "or_default")]
     annotations: BTreeMap<String, String>,
 }
@@ -267,7 +267,8 @@ impl From<Pod> for super::Pod {
                 created: metadata.creation_timestamp.unwrap_or_default(),
                 deleting: metadata.deletion_timestamp,
                 labels: metadata.labels,
-                owner: metadata.owner_references,
+                owner: metadata.owner_references.controller,
+                custom_owner: metadata.owner_references.custom,
             },
         }
     }

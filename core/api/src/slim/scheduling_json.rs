@@ -6,9 +6,9 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+use super::json::{is_set, or_default};
 use super::pod::{Pod, ResizeState, Role};
 use super::scheduling::{AffinityTerm, HostPort, PodDetails, PodRules, PodVolume, ResourceList, SpreadConstraint};
-use super::{is_set, or_default};
 use crate::{Amount, ByResource, Resource, Selector};
 
 /// A resource of such a name is a device that is allocated dynamically. It is not in a node's status.

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+use super::json::{is_set, or_default};
 use super::node::NodeTerm;
-use super::{is_set, or_default};
 use crate::{Labels, Selector};
 
 /// Each label that gives a volume's zone or region, with the node label to use when a node lacks that one.

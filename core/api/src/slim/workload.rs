@@ -5,25 +5,12 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Count, Meta, Pod};
+use super::json::Count;
+use super::meta::Meta;
+use super::pod::Pod;
 use crate::{Labels, Resources, Selector};
 
-/// The built-in controllers: kind, API version and plural.
-pub const WORKLOAD_KINDS: [(&str, &str, &str); 7] = [
-    ("Deployment", "apps/v1", "deployments"),
-    ("ReplicaSet", "apps/v1", "replicasets"),
-    ("StatefulSet", "apps/v1", "statefulsets"),
-    ("DaemonSet", "apps/v1", "daemonsets"),
-    ("Job", "batch/v1", "jobs"),
-    ("CronJob", "batch/v1", "cronjobs"),
-    ("ReplicationController", "v1", "replicationcontrollers"),
-];
-
-pub fn is_workload_kind(kind: &str) -> bool {
-    WORKLOAD_KINDS.iter().any(|(known, ..)| *known == kind)
-}
-
-/// Any of the [`WORKLOAD_KINDS`], or a custom kind as its `/scale` subresource shows it.
+/// Any of the [`super::WORKLOAD_KINDS`], or a custom kind as its `/scale` subresource shows it.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(from = "Json")]
 pub struct Workload {
