@@ -22,3 +22,6 @@ pub use overlay::TemplateNode;
 pub use request::Request;
 pub use usable::{arriving_nodes, usable_nodes};
 pub use what_if::{Claim, WhatIf};
+
+#[cfg(test)]
+mod tests;
