@@ -4,39 +4,35 @@
 //! redirect is followed only on the same scheme, host and port, which keeps credentials where they were meant to go.
 //! Errors show a URL without its user, password or query.
 
-mod guard;
+mod connector;
 
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use base64::prelude::*;
-use http::header::{AUTHORIZATION, LOCATION, USER_AGENT};
-use http::{HeaderMap, HeaderName, HeaderValue, Request, StatusCode, Uri};
-use http_body_util::{BodyExt, Empty, LengthLimitError, Limited};
-use hyper_rustls::{ConfigBuilderExt, HttpsConnector, HttpsConnectorBuilder};
-use hyper_util::client::legacy::connect::HttpConnector;
+use bytes::Bytes;
+use http::header::{AUTHORIZATION, LOCATION, PROXY_AUTHORIZATION, USER_AGENT};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
+use http_body_util::{BodyExt, Full};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms, ring, verify_tls12_signature, verify_tls13_signature};
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
-use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use rustls::ClientConfig;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-pub use guard::Guard;
-use guard::Resolver;
+use crate::dial::Dialler;
+pub use crate::dial::Guard;
+pub use crate::error::Error;
+use crate::error::causes;
+use crate::proxy::Proxies;
+use crate::tls::Checks;
+pub use crate::tls::Tls;
+use crate::url::Url;
+use connector::Connector;
 
 const MAX_REDIRECTS: usize = 5;
 
-/// Whom to trust, and who we are. Everything is PEM.
-#[derive(Clone, Default, PartialEq, Eq, Hash)]
-pub struct Tls {
-    /// The authorities to trust in place of the system's.
-    pub ca: Option<Vec<u8>>,
-    /// A client certificate chain and its key.
-    pub identity: Option<(Vec<u8>, Vec<u8>)>,
-    /// Accept any server certificate.
-    pub insecure: bool,
-}
+/// A body above this size is large. It is also the most that a connection buffers.
+const LARGE_BODY_BYTES: usize = 64 << 10;
 
 /// Request headers. `Debug` hides their values, since any of them may be a credential.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -50,6 +46,11 @@ impl Headers {
         value.set_sensitive(true);
         self.0.insert(HeaderName::try_from(name.trim()).map_err(|_| invalid())?, value);
         Ok(self)
+    }
+
+    /// Each header's name and value, for a signature.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?)))
     }
 
     /// Authenticates with a bearer token.
@@ -81,205 +82,154 @@ pub struct Response {
     pub body: Vec<u8>,
 }
 
-/// Why there is no answer. No variant holds a credential.
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    /// The URL cannot be used.
-    #[error("the address is not a URL such as http://host:port/path; percent-encode any password in it")]
-    Url,
-    /// A header cannot be sent.
-    #[error("the header {0:?} has a character in its name or value that HTTP does not allow")]
-    Header(String),
-    /// A certificate or key cannot be used.
-    #[error("cannot use the {what}: {cause}")]
-    Tls {
-        /// Which of them.
-        what: &'static str,
-        /// Why not.
-        cause: String,
-    },
-    /// The exchange failed.
-    #[error("{url}: {cause}")]
-    Exchange {
-        /// Scheme, host, port and path.
-        url: String,
-        /// What went wrong.
-        cause: String,
-    },
+/// A request for [`Client::send`].
+#[derive(Clone)]
+pub struct Request {
+    /// A user and password in it are sent as basic authentication, unless `headers` authenticate.
+    pub url: Url,
+    /// Its headers.
+    pub headers: Headers,
+    /// The body of a POST. Without one, the request is a GET.
+    pub body: Option<Bytes>,
+}
+
+impl Request {
+    /// A GET without headers.
+    pub fn get(url: Url) -> Self {
+        Self { url, headers: Headers::default(), body: None }
+    }
+
+    /// A POST of `body`.
+    pub fn post(url: Url, content_type: &str, body: String) -> Result<Self, Error> {
+        Ok(Self { url, headers: Headers::default().with("content-type", content_type)?, body: Some(body.into()) })
+    }
+}
+
+/// A [`Response`] with its headers.
+#[derive(Debug)]
+pub struct Reply {
+    /// The status and the body.
+    pub response: Response,
+    /// Its headers.
+    pub headers: HeaderMap,
+    _large_body: Option<OwnedSemaphorePermit>,
 }
 
 /// A pool of connections with one TLS set-up. Clones share it.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Client {
-    pool: hyper_util::client::legacy::Client<HttpsConnector<HttpConnector<Resolver>>, Empty<&'static [u8]>>,
-    guard: Guard,
+    pool: hyper_util::client::legacy::Client<Connector, Full<Bytes>>,
+    dialler: Dialler,
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client").finish_non_exhaustive()
+    }
 }
 
 impl Client {
-    /// A client for `http` and `https` URLs.
+    /// A client for `http` and `https` URLs, which uses the proxies that the environment names.
     pub fn new(tls: &Tls) -> Result<Self, Error> {
         Self::guarded(tls, |_| Ok(()))
     }
 
     /// A client that connects only to addresses that `guard` allows.
     pub fn guarded(tls: &Tls, guard: Guard) -> Result<Self, Error> {
-        let mut tcp = HttpConnector::new_with_resolver(Resolver(guard));
-        tcp.enforce_http(false);
-        let connector = HttpsConnectorBuilder::new()
-            .with_tls_config(tls.config()?)
-            .https_or_http()
-            .enable_http1()
-            .wrap_connector(tcp);
-        let mut builder = hyper_util::client::legacy::Client::builder(TokioExecutor::new());
-        Ok(Self { pool: builder.pool_timer(TokioTimer::new()).build(connector), guard })
+        Ok(Self::over(Dialler::new(guard, Proxies::from_env()), Arc::new(tls.config(Checks::default())?)))
+    }
+
+    /// A client that gets its connections from `dialler`.
+    pub fn over(dialler: Dialler, tls: Arc<ClientConfig>) -> Self {
+        let pool = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
+            .pool_timer(TokioTimer::new())
+            .http1_max_buf_size(LARGE_BODY_BYTES)
+            .build(Connector { dialler: dialler.clone(), tls });
+        Self { pool, dialler }
     }
 
     /// Fetches `url`. A user and password in it are sent as basic authentication, unless `headers` authenticate.
     pub async fn get(&self, url: &str, headers: &Headers, limits: Limits) -> Result<Response, Error> {
-        let uri: Uri = url.trim().parse().map_err(|_| Error::Url)?;
-        let (Some(scheme @ ("http" | "https")), Some(authority)) = (uri.scheme_str(), uri.authority()) else {
-            return Err(Error::Url);
-        };
-        let (login, host) = authority.as_str().rsplit_once('@').unwrap_or(("", authority.as_str()));
-        // A password with a bare `/` ends the authority early, and would be shown in errors as the port and the path.
-        if authority.port().is_none() && host.trim_end_matches(':') != authority.host() {
-            return Err(Error::Url);
-        }
-        let mut headers = headers.clone();
-        if !login.is_empty() && !headers.0.contains_key(AUTHORIZATION) {
-            let (user, password) = login.split_once(':').unwrap_or((login, ""));
-            headers = headers.basic(&percent_decode(user)?, &percent_decode(password)?)?;
-        }
-        headers.0.entry(USER_AGENT).or_insert(HeaderValue::from_static(concat!("podfit/", env!("CARGO_PKG_VERSION"))));
+        let request = Request { headers: headers.clone(), ..Request::get(Url::parse_http(url)?) };
+        Ok(self.send(request, limits, None).await?.response)
+    }
 
-        let origin = format!("{scheme}://{host}");
-        let path = uri.query().map_or_else(|| uri.path().into(), |query| format!("{}?{query}", uri.path()));
-        let failed = |cause| Error::Exchange { url: format!("{origin}{}", uri.path()), cause };
-        guard::check_literal(self.guard, authority.host()).map_err(failed)?;
-        tokio::time::timeout(limits.time, self.follow(&origin, path, &headers, limits.bytes))
+    /// Sends `request`. A body over 64 KiB is read only with a permit from `large_bodies`, which the reply keeps. That
+    /// bounds the memory of many exchanges together.
+    pub async fn send(
+        &self,
+        mut request: Request,
+        limits: Limits,
+        large_bodies: Option<&Arc<Semaphore>>,
+    ) -> Result<Reply, Error> {
+        if let Some((user, password)) = &request.url.login
+            && !request.headers.0.contains_key(AUTHORIZATION)
+        {
+            request.headers = request.headers.basic(user, password)?;
+        }
+        let (url, headers) = (&request.url, &mut request.headers.0);
+        headers.entry(USER_AGENT).or_insert(HeaderValue::from_static(concat!("podfit/", env!("CARGO_PKG_VERSION"))));
+        if url.scheme == "http"
+            && let Some(proxy) = self.dialler.proxies.choose("http", &url.address())
+            && let Some(login) = proxy.basic_auth()
+        {
+            headers.insert(PROXY_AUTHORIZATION, login.clone());
+        }
+        // An `@` in the path may be the end of a password that was not percent-encoded.
+        let shown_path = if url.path.contains('@') { "" } else { &url.path };
+        tokio::time::timeout(limits.time, self.follow(&request, limits.bytes, large_bodies))
             .await
             .unwrap_or_else(|_| Err(format!("no complete answer within {:?}", limits.time)))
-            .map_err(failed)
+            .map_err(|cause| Error::Exchange { url: url.origin() + shown_path, cause })
     }
 
     async fn follow(
         &self,
-        origin: &str,
-        mut path: String,
-        headers: &Headers,
+        request: &Request,
         max_bytes: usize,
-    ) -> Result<Response, String> {
+        large_bodies: Option<&Arc<Semaphore>>,
+    ) -> Result<Reply, String> {
+        let (origin, mut target) = (request.url.origin(), request.url.target());
         for _ in 0..=MAX_REDIRECTS {
-            let mut request =
-                Request::get(format!("{origin}{path}")).body(Empty::new()).map_err(|error| causes(&error))?;
-            request.headers_mut().clone_from(&headers.0);
-            let (head, body) = self.pool.request(request).await.map_err(|error| causes(&error))?.into_parts();
+            let mut message = http::Request::builder()
+                .method(if request.body.is_some() { Method::POST } else { Method::GET })
+                .uri(format!("{origin}{target}"))
+                .body(Full::new(request.body.clone().unwrap_or_default()))
+                .map_err(|error| causes(&error))?;
+            message.headers_mut().clone_from(&request.headers.0);
+            let (head, mut frames) = self.pool.request(message).await.map_err(|error| causes(&error))?.into_parts();
 
-            let location = head.headers.get(LOCATION).and_then(|location| location.to_str().ok());
-            if let Some(location) = location.filter(|_| head.status.is_redirection()) {
-                path = location.strip_prefix(origin).unwrap_or(location).into();
-                if !path.starts_with('/') || path.starts_with("//") {
+            if head.status.is_redirection()
+                && let Some(location) = head.headers.get(LOCATION).and_then(|location| location.to_str().ok())
+            {
+                target = location.strip_prefix(&origin).unwrap_or(location).into();
+                if !target.starts_with('/') || target.starts_with("//") {
                     let place = location.split('?').next().unwrap_or_default();
                     return Err(format!("redirects to {place}, which is not followed; give that address instead"));
                 }
                 continue;
             }
-            return match Limited::new(body, max_bytes).collect().await {
-                Ok(body) => Ok(Response { status: head.status, body: body.to_bytes().into() }),
-                Err(error) if error.is::<LengthLimitError>() => Err(format!("the answer is over {max_bytes} bytes")),
-                Err(error) => Err(causes(&*error)),
-            };
+
+            let (mut body, mut permit) = (Vec::new(), None);
+            while let Some(frame) = frames.frame().await {
+                let data = frame.map_err(|error| causes(&error))?.into_data().unwrap_or_default();
+                let size = body.len() + data.len();
+                if size > max_bytes {
+                    return Err(format!("the answer is over {max_bytes} bytes"));
+                }
+                if let (Some(large_bodies), None, LARGE_BODY_BYTES..) = (large_bodies, &permit, size) {
+                    permit = large_bodies.clone().acquire_owned().await.ok();
+                }
+                // Doubling past the limit would waste up to as much again.
+                if size > body.capacity() {
+                    body.reserve_exact((size * 2).min(max_bytes) - body.len());
+                }
+                body.extend_from_slice(&data);
+            }
+            let response = Response { status: head.status, body };
+            return Ok(Reply { response, headers: head.headers, _large_body: permit });
         }
         Err(format!("more than {MAX_REDIRECTS} redirects"))
-    }
-}
-
-fn percent_decode(text: &str) -> Result<String, Error> {
-    let form = format!("={}", text.replace('+', "%2B").replace('&', "%26"));
-    let fields: Vec<(String, String)> = serde_urlencoded::from_str(&form).map_err(|_| Error::Url)?;
-    Ok(fields.into_iter().map(|(_, value)| value).collect())
-}
-
-/// An error and its sources in one line: hyper's own message is only "client error".
-fn causes(error: &dyn std::error::Error) -> String {
-    error.source().map_or_else(|| error.to_string(), |source| format!("{error}: {}", causes(source)))
-}
-
-impl Tls {
-    fn config(&self) -> Result<ClientConfig, Error> {
-        fn unusable<E: ToString>(what: &'static str) -> impl Fn(E) -> Error {
-            move |cause| Error::Tls { what, cause: cause.to_string() }
-        }
-        let certificates = |pem: &[u8], what| match CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>() {
-            Ok(certificates) if !certificates.is_empty() => Ok(certificates),
-            _ => Err(unusable(what)("it is not a PEM certificate")),
-        };
-        let provider = provider();
-        let algorithms = provider.signature_verification_algorithms;
-        let builder = ClientConfig::builder_with_provider(provider.into())
-            .with_safe_default_protocol_versions()
-            .map_err(unusable("TLS library"))?;
-
-        let mut roots = RootCertStore::empty();
-        let builder = if self.insecure {
-            builder.dangerous().with_custom_certificate_verifier(Arc::new(AnyCertificate(algorithms)))
-        } else if let Some(ca) = &self.ca {
-            for certificate in certificates(ca, "CA certificate")? {
-                roots.add(certificate).map_err(unusable("CA certificate"))?;
-            }
-            builder.with_root_certificates(roots)
-        } else {
-            // An image without system roots can still speak plain HTTP.
-            builder.clone().with_native_roots().unwrap_or_else(|_| builder.with_root_certificates(roots))
-        };
-        let Some((chain, key)) = &self.identity else { return Ok(builder.with_no_client_auth()) };
-        let key = PrivateKeyDer::from_pem_slice(key)
-            .map_err(|_| unusable("client key")("it is not an unencrypted PEM key"))?;
-        builder.with_client_auth_cert(certificates(chain, "client certificate")?, key).map_err(unusable("client key"))
-    }
-}
-
-#[expect(deprecated, reason = "it lacks post-quantum key exchange, but the alternative is a second, larger C library")]
-fn provider() -> CryptoProvider {
-    ring::default_provider()
-}
-
-/// Checks that the server holds its certificate's key, and nothing about the certificate.
-#[derive(Debug)]
-struct AnyCertificate(WebPkiSupportedAlgorithms);
-
-impl ServerCertVerifier for AnyCertificate {
-    fn verify_server_cert(
-        &self,
-        _: &CertificateDer,
-        _: &[CertificateDer],
-        _: &ServerName,
-        _: &[u8],
-        _: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls12_signature(message, certificate, signature, &self.0)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls13_signature(message, certificate, signature, &self.0)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.0.supported_schemes()
     }
 }
 
