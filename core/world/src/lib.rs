@@ -25,6 +25,7 @@ pub use load::{Load, is_node_bound, occupied, occupied_node};
 pub use matching::only_recommends;
 pub use namespace::NamespaceIndex;
 pub use object::{Change, Kind, Object, StorageKind, StorageObject};
+use podfit_api::need::Offer;
 use podfit_api::slim::{Node, NodeDetails, Owner, Pod, PodDetails, Workload};
 use podfit_api::vpa::Vpa;
 pub use scheduling::{DetailedPod, Requested, SchedulingIndex};
@@ -37,6 +38,7 @@ pub struct World {
     loads: Loads,
     scheduling: SchedulingIndex,
     storage: StorageIndex,
+    offer: Option<Offer>,
 }
 
 impl World {
@@ -81,6 +83,15 @@ impl World {
 
     pub fn storage(&self) -> &StorageIndex {
         &self.storage
+    }
+
+    /// The nodes that the node autoscaler can add, if it has said. The offer may have expired.
+    pub fn offer(&self) -> Option<&Offer> {
+        self.offer.as_ref()
+    }
+
+    pub fn set_offer(&mut self, offer: Option<Offer>) {
+        self.offer = offer;
     }
 
     /// Adds an object, or replaces the one of its kind and name.
