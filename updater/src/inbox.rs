@@ -3,39 +3,19 @@
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use kube::ResourceExt;
-use podfit_api::annotations::UPDATER_STATE;
-use podfit_api::vpa::Vpa;
+use podfit_api::annotations::WRITTEN_ON_VPAS;
 use podfit_cluster::{Change, Kind, World};
+use podfit_sizing::updater::Event;
+use podfit_world::VpaKey;
 use tokio::sync::Notify;
 
-/// A VPA's namespace and name.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Key {
-    pub namespace: Box<str>,
-    pub name: Box<str>,
-}
-
-impl From<&Vpa> for Key {
-    fn from(vpa: &Vpa) -> Self {
-        Self { namespace: vpa.ns().into(), name: vpa.name().into() }
-    }
-}
-
-impl std::fmt::Display for Key {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}/{}", self.namespace, self.name)
-    }
-}
-
 #[derive(Default)]
-pub struct News {
+struct News {
     /// The VPAs that changed, or whose pods did.
-    pub vpas: HashSet<Key>,
+    vpas: HashSet<VpaKey>,
     /// The namespaces in which a PDB, a quota, a LimitRange or a workload changed.
-    pub namespaces: HashSet<Box<str>>,
-    /// The VPAs from which the updater's annotation was removed.
-    pub pardoned: HashSet<Key>,
+    namespaces: HashSet<Box<str>>,
+    removed_annotations: HashSet<(VpaKey, &'static str)>,
 }
 
 /// Collects news while it is open, which a standby's never is.
@@ -54,8 +34,11 @@ impl Inbox {
     }
 
     /// Opens it, and takes what has come.
-    pub fn take(&self) -> News {
-        self.news().replace(News::default()).unwrap_or_default()
+    pub fn take(&self) -> Vec<Event> {
+        let news = self.news().replace(News::default()).unwrap_or_default();
+        let removals = news.removed_annotations.into_iter().map(|(vpa, key)| Event::AnnotationRemoved(vpa, key));
+        let vpas = news.vpas.into_iter().map(Event::VpaChanged);
+        removals.chain(vpas).chain(news.namespaces.into_iter().map(Event::NamespaceChanged)).collect()
     }
 
     pub fn close(&self) {
@@ -75,20 +58,17 @@ impl News {
     fn add(&mut self, world: &World, change: &Change) {
         match change {
             Change::Pod { old, new } => {
-                let pod = new.as_ref().or(old.as_ref());
-                self.vpas.extend(
-                    pod.and_then(|pod| world.space(&pod.meta.namespace).vpa_for(pod)).map(|vpa| Key::from(&**vpa)),
-                );
+                let vpa = new.as_ref().or(old.as_ref()).and_then(|pod| world.space(&pod.meta.namespace).vpa_for(pod));
+                self.vpas.extend(vpa.map(|vpa| VpaKey::from(&**vpa)));
             }
             Change::Vpa { old, new } => {
-                let has_state = |vpa: &Option<Arc<Vpa>>| {
-                    vpa.as_ref().is_some_and(|vpa| vpa.annotations().contains_key(UPDATER_STATE))
-                };
-                let key = new.as_deref().or(old.as_deref()).map(Key::from);
-                self.pardoned.extend(key.clone().filter(|_| has_state(old) && !has_state(new)));
-                self.vpas.extend(key);
+                self.vpas.extend(new.as_deref().or(old.as_deref()).map(VpaKey::from));
+                let Some((old, new)) = old.as_deref().zip(new.as_deref()) else { return };
+                let removed =
+                    WRITTEN_ON_VPAS.iter().filter(|key| old.annotation(key).is_some() && new.annotation(key).is_none());
+                self.removed_annotations.extend(removed.map(|key| (new.into(), *key)));
             }
-            Change::Other { kind: Kind::Node, .. } => {}
+            Change::Other { kind: Kind::Node | Kind::Storage(_), .. } => {}
             Change::Other { namespace, .. } => drop(self.namespaces.insert(namespace.clone())),
         }
     }

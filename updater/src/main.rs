@@ -1,53 +1,38 @@
 //! `podfit-updater` brings running pods to their recommended size.
 //!
-//! Every decision is [`podfit_sizing::plan`]'s. This binary feeds it: a watch event plans the one VPA that it concerns, and a
-//! pass plans them all. Planning never waits. The calls that a plan asks for run beside it, and plan again when they end.
+//! Every decision is made by [`podfit_sizing::updater`]. This program watches the cluster for it, makes the calls that it
+//! asks for, and reports what happens.
 
 mod calls;
+mod context;
 mod flags;
 mod inbox;
 mod metrics;
 mod report;
-mod updater;
+mod term;
+mod throttling;
 
-use podfit_cluster::{Cache, Events, Kind, Leader, Runtime};
+use std::time::Duration;
 
+use podfit_cluster::{Runtime, Term};
+
+use crate::context::Context;
 use crate::flags::Flags;
-use crate::inbox::Inbox;
-use crate::metrics::Metrics;
-use crate::updater::{Context, Updater};
 
 fn main() -> std::process::ExitCode {
     podfit_cluster::run(flags::PROGRAM, serve)
 }
 
-async fn serve(mut flags: Flags, runtime: Runtime) -> anyhow::Result<()> {
-    flags.sizing.gates = flags.features.gates();
-    let inbox = Inbox::default();
-    let kinds = Kind::all().filter(|kind| *kind != Kind::Namespace);
-    let context = Context {
-        leader: Leader::start(&runtime, &flags.election, flags.dry_run)?,
-        cache: Cache::start(&runtime, &flags.scope, kinds, inbox.observer())?,
-        events: Events::start(&runtime.client, "vpa-updater", flags.dry_run),
-        metrics: Metrics::new(&runtime.metrics),
-        inbox,
-        flags,
-        runtime,
-    };
+async fn serve(flags: Flags, runtime: Runtime) -> anyhow::Result<()> {
+    let context = Context::start(flags, runtime)?;
     let Context { runtime, leader, cache, flags, .. } = &context;
-    let elected = async || {
-        cache.synced().await;
-        leader.elected().await;
-    };
-    while runtime.shutdown.run_until_cancelled(elected()).await.is_some() {
-        runtime.health.expect_passes(Some(flags.updater_interval));
-        Updater::new(&context).lead().await;
-        runtime.health.expect_passes(None);
+    runtime.shutdown.run_until_cancelled(cache.synced()).await;
+    let end_term = || {
         context.inbox.close();
-        if runtime.shutdown.is_cancelled() {
-            break;
-        }
-    }
+        context.metrics.census(std::iter::empty());
+    };
+    let term = Term { pass_interval: flags.updater_interval, drain: Duration::from_secs(10) };
+    leader.run_terms(term, async || term::lead(&context).await, end_term).await?;
     context.events.flush().await;
     leader.resign().await;
     Ok(())

@@ -7,10 +7,23 @@ use std::time::Duration;
 use podfit_api::vpa::{UpdateMode, Vpa};
 use podfit_cluster::metrics::{self, Counters, EXECUTION_BUCKETS, Gauges, Histograms, Labels};
 use podfit_sizing::plan::{Reason, Step};
+use podfit_sizing::trial::Sign;
+use podfit_sizing::updater::Failure;
+use podfit_world::VpaKey;
 
-use crate::calls::Failure;
-use crate::inbox::Key;
-use crate::report::Report;
+/// What one VPA's last plan adds to the gauges.
+#[derive(Default)]
+pub struct Census {
+    pub mode: Option<UpdateMode>,
+    pub pods: usize,
+    /// The pods for which an eviction, and a resize, is planned.
+    pub evictable: usize,
+    pub resizable: usize,
+    /// The reason for each pod that is held.
+    pub held: Vec<Reason>,
+    /// The series that name this VPA, to remove with it.
+    series: HashSet<Labels>,
+}
 
 pub struct Metrics {
     latency: Histograms,
@@ -21,6 +34,7 @@ pub struct Metrics {
     actions: Counters,
     holds: Counters,
     held: Gauges,
+    rollbacks: Counters,
 }
 
 /// Upstream's series about one way of updating a pod.
@@ -33,7 +47,7 @@ struct Way {
     done: Counters,
     failed: Counters,
     /// The VPAs that have had a pod updated since the last pass.
-    since_last_pass: RefCell<HashMap<Labels, HashSet<Key>>>,
+    since_last_pass: RefCell<HashMap<Labels, HashSet<VpaKey>>>,
 }
 
 impl Metrics {
@@ -50,6 +64,8 @@ impl Metrics {
             infeasible: registry
                 .counters("vpa_updater_in_place_infeasible_skip_pods", "Pods that could not be resized"),
             actions: registry.counters("podfit_updater_actions", "Evictions and resizes, by cause and outcome"),
+            rollbacks: registry
+                .counters("podfit_updater_rollbacks", "Smaller sizes that hurt a pod, by the sign of harm"),
             holds: registry.counters("podfit_updater_holds", "Times that a pod's update was held back, by reason"),
             held: registry.gauges("podfit_updater_held_pods", "Pods whose update is held back, by reason"),
         }
@@ -60,18 +76,16 @@ impl Metrics {
     }
 
     /// Sets the gauges from every VPA's last plan.
-    pub fn census<'a>(&self, reports: impl Iterator<Item = &'a Report>) {
+    pub fn census<'a>(&self, all: impl Iterator<Item = &'a Census>) {
         [&self.controlled, &self.held].into_iter().for_each(Gauges::clear);
         [&self.eviction, &self.in_place].into_iter().for_each(Way::begin_census);
-        for report in
-            reports.filter(|report| !matches!(report.mode, None | Some(UpdateMode::Off | UpdateMode::Initial)))
-        {
-            self.controlled.get_or_create(&self.eviction.labels(report)).inc_by(report.pods as i64);
-            for (way, due) in [(&self.eviction, report.evictable), (&self.in_place, report.resizable)] {
-                way.due_pods.get_or_create(&way.labels(report)).inc_by(due as i64);
-                way.vpas_with_due_pods.get_or_create(&way.labels(report)).inc_by((due > 0).into());
+        for census in all.filter(|census| !matches!(census.mode, None | Some(UpdateMode::Off | UpdateMode::Initial))) {
+            self.controlled.get_or_create(&self.eviction.labels(census)).inc_by(census.pods as i64);
+            for (way, due) in [(&self.eviction, census.evictable), (&self.in_place, census.resizable)] {
+                way.due_pods.get_or_create(&way.labels(census)).inc_by(due as i64);
+                way.vpas_with_due_pods.get_or_create(&way.labels(census)).inc_by((due > 0).into());
             }
-            for reason in &report.held {
+            for reason in &census.held {
                 self.held.get_or_create(&vec![("reason", reason.to_string())]).inc();
             }
         }
@@ -81,8 +95,12 @@ impl Metrics {
         self.holds.get_or_create(&vec![("reason", reason.to_string())]).inc();
     }
 
-    pub fn skipped(&self, report: &mut Report, vpa: &Vpa) {
-        count(&self.infeasible, self.in_place.labels(report), report, vpa);
+    pub fn rolled_back(&self, census: &mut Census, vpa: &Vpa, sign: Sign) {
+        count(&self.rollbacks, vec![("sign", sign.as_str().into())], census, vpa);
+    }
+
+    pub fn skipped(&self, census: &mut Census, vpa: &Vpa) {
+        count(&self.infeasible, self.in_place.labels(census), census, vpa);
     }
 
     pub fn acted(&self, step: &Step, outcome: &str) {
@@ -96,38 +114,44 @@ impl Metrics {
             .inc();
     }
 
-    pub fn concluded(&self, report: &mut Report, vpa: &Vpa, step: &Step, result: &Result<(), Failure>) {
+    pub fn concluded(&self, census: &mut Census, vpa: &Vpa, step: &Step, result: &Result<(), Failure>) {
         let (way, reason) = match step {
             Step::Evict { .. } => (&self.eviction, "EvictionError"),
             _ => (&self.in_place, "InPlaceUpdateError"),
         };
         self.acted(step, if result.is_ok() { "done" } else { "failed" });
-        let mut labels = way.labels(report);
+        let mut labels = way.labels(census);
         if result.is_ok() {
             way.since_last_pass.borrow_mut().entry(labels.clone()).or_default().insert(vpa.into());
-            count(&way.done, labels, report, vpa);
+            count(&way.done, labels, census, vpa);
         } else {
             labels.push(("reason", reason.into()));
-            count(&way.failed, labels, report, vpa);
+            count(&way.failed, labels, census, vpa);
         }
     }
 
     /// Removes the series of a VPA that has gone.
-    pub fn forget(&self, report: &Report) {
-        let families =
-            [&self.eviction.done, &self.eviction.failed, &self.in_place.done, &self.in_place.failed, &self.infeasible];
+    pub fn forget(&self, census: &Census) {
+        let families = [
+            &self.eviction.done,
+            &self.eviction.failed,
+            &self.in_place.done,
+            &self.in_place.failed,
+            &self.infeasible,
+            &self.rollbacks,
+        ];
         for (family, labels) in
-            families.iter().flat_map(|family| report.series.iter().map(move |labels| (family, labels)))
+            families.iter().flat_map(|family| census.series.iter().map(move |labels| (family, labels)))
         {
             family.remove(labels);
         }
     }
 }
 
-fn count(counters: &Counters, mut labels: Labels, report: &mut Report, vpa: &Vpa) {
+fn count(counters: &Counters, mut labels: Labels, census: &mut Census, vpa: &Vpa) {
     labels.extend([("vpa_name", vpa.name().into()), ("vpa_namespace", vpa.ns().into())]);
     counters.get_or_create(&labels).inc();
-    report.series.insert(labels);
+    census.series.insert(labels);
 }
 
 impl Way {
@@ -147,9 +171,9 @@ impl Way {
         }
     }
 
-    fn labels(&self, report: &Report) -> Labels {
-        let mode = report.mode.filter(|_| self.by_mode).map(|mode| ("update_mode", mode.to_string()));
-        [("vpa_size_log2", report.pods.max(1).ilog2().to_string())].into_iter().chain(mode).collect()
+    fn labels(&self, census: &Census) -> Labels {
+        let mode = if self.by_mode { census.mode.map(|mode| ("update_mode", mode.to_string())) } else { None };
+        [("vpa_size_log2", census.pods.max(1).ilog2().to_string())].into_iter().chain(mode).collect()
     }
 
     fn begin_census(&self) {

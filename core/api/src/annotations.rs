@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use crate::need::NEEDS_ROOM;
 use crate::vpa::ResourceList;
 use crate::{Amount, ByResource, Resource, Windows, duration};
 
@@ -42,7 +43,7 @@ pub const REQUIRE_VPA: &str = "podfit.io/require-vpa";
 pub const SKIP_WEBHOOK: &str = "podfit.io/skip-webhook";
 
 /// The annotations that podfit itself writes on a VPA.
-pub const WRITTEN_ON_VPAS: &[&str] = &[BASELINES, UPDATER_STATE, KNOWN_SIZES, TALLY, UPDATER_FLAGS];
+pub const WRITTEN_ON_VPAS: &[&str] = &[BASELINES, UPDATER_STATE, KNOWN_SIZES, TALLY, UPDATER_FLAGS, NEEDS_ROOM];
 
 /// The settings in a VPA's `podfit.io/` annotations. What is unset follows the flags.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -66,6 +67,8 @@ pub struct Tuning {
     pub restore: bool,
     /// One message for each annotation whose value could not be read. That setting stays unset.
     pub errors: Vec<String>,
+    /// The key and the cause of each of `errors`.
+    pub unreadable: Vec<(String, String)>,
     /// One message for each `podfit.io/` annotation that does not exist.
     pub unknown: Vec<String>,
 }
@@ -175,6 +178,7 @@ impl Tuning {
             if let Some((_, set)) = SETTINGS.iter().find(|(known, _)| *known == name) {
                 if let Err(cause) = set(&mut tuning, value.trim()) {
                     tuning.errors.push(format!("metadata.annotations[{key}]: {cause}"));
+                    tuning.unreadable.push((key.clone(), cause));
                 }
             } else if !WRITTEN_ON_VPAS.contains(&key.as_str()) {
                 let likeness = |known: &str| strsim::sorensen_dice(known, name);

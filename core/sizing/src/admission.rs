@@ -1,16 +1,14 @@
 //! What the webhook does to a new pod.
 
-use std::collections::BTreeMap;
-
 use jiff::Timestamp;
 use podfit_api::slim::{Pod, Role};
-use podfit_api::vpa::{UpdateMode, Vpa};
+use podfit_api::vpa::Vpa;
 use podfit_api::{Resource, Resources, annotations};
-use podfit_world::World;
+use podfit_world::{World, only_recommends};
 use serde_json::json;
 
-use crate::size::{Cap, Purpose, Size};
-use crate::{Settings, Sizer};
+use crate::settings::Settings;
+use crate::size::{Cap, Purpose, Size, Sizer};
 
 /// The changes to one new pod. Admitting the result again gives the same.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -23,10 +21,14 @@ pub struct Admission {
 
 /// Sizes a new pod that belongs to `vpa`.
 pub fn admit(world: &World, vpa: &Vpa, pod: &Pod, settings: &Settings, now: Timestamp) -> Admission {
-    if vpa.mode() == UpdateMode::Off && !vpa.has_boost() {
+    if only_recommends(vpa) {
         return Admission::default();
     }
-    let size = Sizer::new(world, vpa, settings, now).size(pod, Purpose::Admit);
+    let sizer = Sizer::new(world, vpa, settings, now);
+    if sizer.restores() {
+        return Admission::default();
+    }
+    let size = sizer.size(pod, Purpose::Admit);
     let is_sized = |index: &usize| size.sized.iter().any(|(sized, _)| sized == index);
     let resources: Vec<_> =
         (0..pod.containers.len()).filter(is_sized).map(|index| (index, size.resources[index])).collect();
@@ -35,19 +37,13 @@ pub fn admit(world: &World, vpa: &Vpa, pod: &Pod, settings: &Settings, now: Time
     let mut annotations = vec![(annotations::OBSERVED_CONTAINERS.to_owned(), names.join(", "))];
     if !resources.is_empty() {
         annotations.push((annotations::VPA_UPDATES.into(), summary(vpa, pod, &size)));
-        annotations.push((annotations::ORIGINAL_RESOURCES.into(), originals(pod)));
+        annotations.push((annotations::ORIGINAL_RESOURCES.into(), sizer.originals(pod)));
     }
     for container in size.boosted.iter().map(|index| &pod.containers[*index]) {
         annotations
             .push(([annotations::BOOST_PREFIX, &container.name].concat(), json!(container.original()).to_string()));
     }
     Admission { resources, annotations }
-}
-
-/// The value of the annotation that records what a pod's containers first asked for.
-pub(crate) fn originals(pod: &Pod) -> String {
-    let by_name: BTreeMap<_, _> = pod.long_running().map(|container| (&container.name, container.original())).collect();
-    serde_json::to_string(&by_name).unwrap_or_default()
 }
 
 /// In upstream's words, which users' tools search for.

@@ -5,6 +5,7 @@ use std::time::Duration;
 use clap::{Args, FromArgMatches};
 use podfit_api::vpa::Gates;
 use podfit_api::{Amount, ByResource, duration};
+use podfit_disruption::Rate;
 
 /// What bears on a pod's size. The webhook and the updater must have the same.
 #[derive(Args, Clone, Debug, Default)]
@@ -16,6 +17,12 @@ pub struct Settings {
     /// The same for memory. With either flag, a pod may be evicted while no present node has room for its replacement
     #[arg(long, value_name = "QUANTITY")]
     pub largest_node_memory: Option<Amount>,
+    /// Set no limit below the template's, except for a VPA that has podfit.io/keep-limits: "false"
+    #[arg(long)]
+    pub keep_limits: bool,
+    /// Act as if every VPA had podfit.io/restore: leave new pods alone, and give running pods their template's resources
+    #[arg(long)]
+    pub restore: bool,
     /// The most CPU that a start-up boost may give. Only the webhook has this flag.
     #[arg(skip)]
     pub max_cpu_boost: Option<Amount>,
@@ -57,6 +64,15 @@ pub struct UpdateSettings {
     /// Waive --min-replicas for resizes that restart a container. Other resizes never need a spare replica
     #[arg(long)]
     pub in_place_skip_disruption_budget: bool,
+    /// How long one pod must stay healthy with a lower limit before the others get it. With 0, limits fall at once
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = duration::parse)]
+    pub trial_period: Duration,
+}
+
+impl UpdateSettings {
+    pub(crate) fn rate(&self) -> Rate {
+        Rate { per_second: self.eviction_rate_limit, burst: self.eviction_rate_burst }
+    }
 }
 
 impl Default for UpdateSettings {

@@ -1,6 +1,7 @@
 //! Sizing and planning, played out in a small cluster on a virtual clock.
 
 mod disruption;
+mod driver;
 mod fit;
 mod memory;
 mod recovery;

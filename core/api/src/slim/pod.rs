@@ -37,6 +37,8 @@ pub struct Pod {
     pub unschedulable: Option<Box<Unschedulable>>,
     /// Whether it has the annotation that a VPA webhook leaves on every pod that it matches.
     pub seen_by_webhook: bool,
+    /// Whether another VPA implementation has sized it, so that its spec is not its template's and no record says what that is.
+    pub sized_elsewhere: bool,
     /// Whether it has the annotation that records an in-place update.
     pub marked_resized: bool,
     /// Whether it has any annotation, which a JSON patch that adds one needs to know.
@@ -170,6 +172,10 @@ pub struct KillSize {
 pub struct LastResize {
     pub at: Timestamp,
     pub containers: BTreeMap<String, ResizedContainer>,
+    pub was_ready: bool,
+    /// Whether the resize took back a size that hurt.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub rollback: bool,
     /// When the kubelet last failed to lower a memory limit.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub memory_refused_at: Option<Timestamp>,
@@ -243,6 +249,21 @@ pub enum Qos {
     Guaranteed,
 }
 
+impl Traits {
+    /// Why a pod with this spec can be resized on no node, if so.
+    pub fn cannot_resize(&self) -> Option<&'static str> {
+        if self.mirror {
+            Some("it is a static pod")
+        } else if self.windows {
+            Some("it is a Windows pod")
+        } else if self.resources != Resources::default() {
+            Some("it has pod-level resources")
+        } else {
+            None
+        }
+    }
+}
+
 impl Container {
     /// What it runs with: the kubelet's figures, else the spec's.
     pub fn current(&self) -> &Resources {
@@ -292,23 +313,14 @@ impl Pod {
 
     /// Why it can never be resized in place, if it cannot.
     pub fn cannot_resize(&self) -> Option<&'static str> {
-        if self.traits.mirror {
-            Some("it is a static pod")
-        } else if self.traits.windows {
-            Some("it is a Windows pod")
-        } else if self.traits.resources != Resources::default() {
-            Some("it has pod-level resources")
-        } else if self.long_running().any(|container| container.running_since.is_some() && !container.reports_resources)
-        {
-            Some("its node cannot resize pods")
-        } else {
-            None
-        }
+        let is_unsupported = |container: &Container| container.running_since.is_some() && !container.reports_resources;
+        let by_node = self.long_running().any(is_unsupported).then_some("its node cannot resize pods");
+        self.traits.cannot_resize().or(by_node)
     }
 
     /// Whether it does one piece of work and ends, as a Job's pod does.
     pub fn runs_to_completion(&self) -> bool {
-        self.traits.runs_to_completion || self.meta.owner.as_ref().is_some_and(|owner| &*owner.kind == "Job")
+        self.traits.runs_to_completion || self.meta.owner.as_ref().is_some_and(|owner| owner.plain_kind() == "Job")
     }
 
     /// Whether the kubelet has yet to apply what the spec asks for.

@@ -256,6 +256,10 @@ impl From<Pod> for super::Pod {
             unverified: marks.unverified.map(Box::new),
             refused: Marks::json(&metadata.annotations, annotations::REFUSED_RESIZE),
             seen_by_webhook: metadata.annotations.contains_key(annotations::OBSERVED_CONTAINERS),
+            sized_elsewhere: marks.originals.is_empty()
+                && [annotations::VPA_UPDATES, annotations::IN_PLACE_UPDATED]
+                    .iter()
+                    .any(|key| marks.all.contains_key(*key)),
             marked_resized: metadata.annotations.contains_key(annotations::IN_PLACE_UPDATED),
             has_annotations: !metadata.annotations.is_empty(),
             meta: Meta {

@@ -7,7 +7,7 @@ mod validation;
 use kube::ResourceExt;
 pub use spec::{VerticalPodAutoscaler as Vpa, *};
 pub use status::*;
-pub use validation::{Findings, Gates, validate};
+pub use validation::*;
 
 use crate::annotations::Tuning;
 use crate::{Amount, Resource};
@@ -103,9 +103,7 @@ impl Vpa {
 impl TargetRef {
     /// Whether it names a pod or a built-in controller, and not a custom kind, which may have the same name as one.
     pub fn is_built_in(&self) -> bool {
-        let group = self.api_version.as_deref().and_then(|version| version.split_once('/')).map(|(group, _)| group);
-        (self.kind == "Pod" || crate::slim::is_workload_kind(&self.kind))
-            && group.is_none_or(|group| !group.contains('.'))
+        crate::slim::Owner::from(self).is_built_in()
     }
 }
 

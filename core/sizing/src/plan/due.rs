@@ -7,33 +7,10 @@ use podfit_api::slim::{Container, Pod};
 use podfit_api::vpa::ChangeRequirement;
 use podfit_api::{Amount, Resource, Resources};
 
-use super::{Cause, Hold, Planner, Reason};
-use crate::size::{Size, recent_kill};
-
-/// How the change would be made.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum By {
-    Eviction,
-    Resize,
-}
-
-#[derive(Clone, Debug)]
-pub(super) struct Due {
-    pub cause: Cause,
-    pub why: String,
-    pub grows: bool,
-    /// Upstream's measure: each resource's total change as a share of its total request, summed.
-    pub distance: f64,
-}
-
-impl Due {
-    /// Cures first; then, as upstream, pods that need more, and the furthest off. Among equals, one that serves nothing.
-    pub fn urgency(&self, pod: &Pod) -> f64 {
-        let flags = [(self.cause.is_cure(), 8.0), (pod.ready_since().is_none(), 4.0), (self.grows, 2.0)];
-        flags.iter().filter(|(set, _)| *set).map(|(_, weight)| weight).sum::<f64>()
-            + self.distance / (1.0 + self.distance)
-    }
-}
+use super::change::{By, Due};
+use super::planner::Planner;
+use super::step::{Cause, Hold, Reason};
+use crate::size::{Cap, Size, recent_kill};
 
 /// The change to one resource of one container, beside its recommendation.
 struct Move<'a> {
@@ -53,8 +30,8 @@ impl Move<'_> {
         self.old.request(self.resource)
     }
 
-    /// How the request is outside its bounds, if the move helps with that. One that a cap has cut short counts only if it is
-    /// still as large as `threshold`, since caps move a little all the time.
+    /// How the request is outside its bounds, if the move helps with that. If a cap limits the move, it counts only when
+    /// the rest is at least `threshold`, because caps change a little all the time.
     fn out_of_bounds(&self, threshold: f64) -> Option<String> {
         let (resource, request, reached) = (self.resource, self.request(), self.reached);
         let counts = reached == self.target || share(reached, request) >= threshold;
@@ -71,11 +48,17 @@ impl Move<'_> {
 }
 
 impl Planner<'_> {
+    /// Why the pod should get this size, if it should.
     pub(super) fn due(&self, pod: &Pod, size: &Size, by: By) -> Option<Due> {
-        self.due_from(pod, size, by, |container| *container.current())
+        let by_floor = self.below_floor(pod, size, by);
+        let by_target = self.due_from(pod, size, by, |container| *container.current());
+        match (by_floor, by_target) {
+            (Some(floor), Some(target)) if target.cause.is_urgent() && !floor.cause.is_urgent() => Some(target),
+            (by_floor, by_target) => by_floor.or(by_target).or_else(|| self.loose_limit(pod, size, by)),
+        }
     }
 
-    /// As [`Self::due`], were the containers to start from these resources.
+    /// Why the recommendation calls for this size, if the containers had the resources that `from` gives.
     pub(super) fn due_from(
         &self,
         pod: &Pod,
@@ -85,12 +68,15 @@ impl Planner<'_> {
     ) -> Option<Due> {
         let moves = size.sized.iter().filter_map(|&(index, resource)| {
             let container = &pod.containers[index];
-            self.move_of(container, resource, from(container), size.resources[index], by)
+            let change = self.move_of(container, resource, from(container), size.resources[index], by)?;
+            let boosted_again =
+                by == By::Eviction && change.reached < change.request() && self.keeps_boost(pod, container, resource);
+            (!boosted_again).then_some(change)
         });
         let moves: Vec<_> = moves.collect();
         let grows = moves.iter().any(|change| change.reached > change.request());
-        let cure = moves.iter().find_map(|change| self.cures(change));
-        let outside = moves.iter().find_map(|change| change.out_of_bounds(self.update.pod_update_threshold));
+        let threshold = self.update.pod_update_threshold;
+        let own_reason = |change: &Move<'_>| self.answered_kill(change).or_else(|| change.out_of_bounds(threshold));
 
         // Drift from the adaptive model's target is worth no eviction.
         let drifts = |change: &&Move<'_>| {
@@ -104,15 +90,58 @@ impl Planner<'_> {
         let lifetime = self.update.in_recommendation_bounds_eviction_lifetime_threshold;
         let old_enough = pod.started.is_some_and(|started| elapsed(started, self.facts.now) >= lifetime);
         let drift = old_enough && distance > 0.0 && distance >= self.update.pod_update_threshold;
-        let (cause, why) = match (cure, outside) {
-            (Some(why), _) => (Cause::OomKill, why),
-            (None, Some(why)) => (Cause::OutOfBounds, why),
-            _ if drift => {
-                (Cause::Drift, format!("it is over {} old and {:.0}% off", readable(lifetime), distance * 100.0))
-            }
-            _ => return None,
+        let mut reasons: Vec<_> = moves.iter().filter_map(own_reason).collect();
+        let cause = if moves.iter().any(|change| self.answered_kill(change).is_some()) {
+            Cause::OomKill
+        } else if !reasons.is_empty() {
+            Cause::OutOfBounds
+        } else if drift {
+            let why = format!("it is over {} old and {:.0}% off", readable(lifetime), distance * 100.0);
+            return Some(Due { cause: Cause::Drift, why, grows, distance });
+        } else {
+            return None;
         };
+        reasons.dedup();
+        let mut why = reasons.join(", and ");
+        for resource in Resource::ALL {
+            let mut changed = moves.iter().filter(|it| it.resource == resource && it.old.differs(resource, &it.new));
+            if changed.clone().next().is_some() && changed.all(|change| own_reason(change).is_none()) {
+                why += &format!("; {resource} moves toward its target in the same step");
+            }
+        }
         Some(Due { cause, why, grows, distance })
+    }
+
+    /// A container that is below a floor, if this size raises it. After a rollback that is urgent for the pod that was hurt,
+    /// and for any pod that can be raised without a disruption.
+    fn below_floor(&self, pod: &Pod, size: &Size, by: By) -> Option<Due> {
+        let dues = size.sized.iter().filter_map(|&(index, resource)| {
+            let (container, new) = (&pod.containers[index], &size.resources[index]);
+            let old = container.current();
+            if new.limit(resource) <= old.limit(resource) && new.request(resource) <= old.request(resource) {
+                return None;
+            }
+            let record = self.sizer.record(pod, container);
+            let mut floors = self.sizer.lasting_floors(&record, container, resource).into_iter();
+            let room = |size: &Resources| size.limit(resource).unwrap_or(size.request(resource));
+            let is_worthwhile = share(room(new), room(old)) >= self.update.pod_update_threshold;
+            let floor = floors
+                .find(|floor| floor.is_above(old, resource) && (is_worthwhile || !floor.is_above(new, resource)))?;
+            if floor.cap != Cap::RolledBack {
+                return Some(Due { cause: Cause::BelowFloor, why: floor.rule, grows: true, distance: 0.0 });
+            }
+            let failure = record.failures.iter().rfind(|failure| failure.resource == resource)?;
+            let is_hurt = pod.ready_since().is_none() || *failure.pod == *pod.meta.name;
+            let is_free = by == By::Resize && !pod.restarts_for(|index| size.resources[index]);
+            let cause = if is_hurt || is_free { Cause::RolledBack } else { Cause::BelowFloor };
+            Some(Due {
+                cause,
+                why: format!("{}, and that size is rolled back", failure.cause()),
+                grows: true,
+                distance: 0.0,
+            })
+        });
+        dues.min_by_key(|due| !due.cause.is_urgent())
     }
 
     /// `None` if the resource has no target, or is CPU that is still boosted.
@@ -124,8 +153,10 @@ impl Planner<'_> {
         new: Resources,
         by: By,
     ) -> Option<Move<'c>> {
-        let boosted = resource == Resource::Cpu && container.before_boost.is_some();
-        let target = self.sizer.target_of(&container.name, resource).filter(|_| !boosted)?;
+        if resource == Resource::Cpu && container.before_boost.is_some() {
+            return None;
+        }
+        let target = self.sizer.target_of(&container.name, resource)?;
         let (lower, target, upper) = self.bounds(container, resource, target, by);
         let request = old.request(resource);
         let reached = new.request(resource).clamp(request.min(target), request.max(target));
@@ -133,9 +164,12 @@ impl Planner<'_> {
     }
 
     /// The OOM kill that a move answers: one that came quickly, or that has raised the lower bound above the request.
-    fn cures(&self, change: &Move<'_>) -> Option<String> {
+    fn answered_kill(&self, change: &Move<'_>) -> Option<String> {
         const MEMORY: Resource = Resource::Memory;
-        let kill = recent_kill(change.container, self.facts.now).filter(|_| change.resource == MEMORY)?;
+        if change.resource != MEMORY {
+            return None;
+        }
+        let kill = recent_kill(change.container, self.facts.now)?;
         let room = |figures: &Resources| figures.limit(MEMORY).unwrap_or(figures.request(MEMORY));
         let helps = room(&change.new) > room(&change.old) && change.reached > change.request();
         let pressing = change.request() < change.lower || elapsed(kill.started, kill.at) < self.quick_oom();
@@ -143,20 +177,33 @@ impl Planner<'_> {
         (helps && pressing).then(|| format!("{name} was OOM-killed with {}", MEMORY.readable(room(&kill.resources))))
     }
 
-    /// A memory limit that was held above its proportion, and need be no longer. That is worth a resize, but no disruption.
-    pub(super) fn loose_limit(&self, pod: &Pod, size: &Size) -> Option<Due> {
-        const MEMORY: Resource = Resource::Memory;
-        let is_loose = |&(index, resource): &(usize, Resource)| {
-            let (old, new) = (pod.containers[index].current(), &size.resources[index]);
-            let Some((old_limit, new_limit)) = old.limit(MEMORY).zip(new.limit(MEMORY)) else { return false };
-            let in_proportion =
-                new_limit.scale(old.request(MEMORY).milli(), new.request(MEMORY).milli()).max(new_limit);
-            resource == MEMORY
-                && in_proportion < old_limit
-                && share(in_proportion, old_limit) >= self.update.pod_update_threshold
+    /// A limit that was held above its ratio to the request, and may now fall. That is worth a disruption only to go on with a
+    /// trial, or to follow one that has passed.
+    pub(super) fn loose_limit(&self, pod: &Pod, size: &Size, by: By) -> Option<Due> {
+        let is_free = || {
+            by == By::Resize && !pod.restarts_for(|index| size.resources[index]) && self.obstacle(pod, size).is_none()
         };
-        let why = || "its memory limit no longer needs holding".into();
-        size.sized.iter().any(is_loose).then(|| Due { cause: Cause::Drift, why: why(), grows: false, distance: 0.0 })
+        let is_loose = |&&(index, resource): &&(usize, Resource)| {
+            let container = &pod.containers[index];
+            let (old, new) = (container.current(), &size.resources[index]);
+            let Some((old_limit, new_limit)) = old.limit(resource).zip(new.limit(resource)) else { return false };
+            let in_ratio = new_limit.scale(old.request(resource).milli(), new.request(resource).milli()).max(new_limit);
+            let is_boosted = resource == Resource::Cpu
+                && (container.before_boost.is_some() || self.keeps_boost(pod, container, resource));
+            if is_boosted || in_ratio >= old_limit || share(in_ratio, old_limit) < self.update.pod_update_threshold {
+                return false;
+            }
+            let follows_trials = || {
+                let record = self.sizer.record(pod, container);
+                let has_begun = record.passed().limit(resource) < record.template.limit(resource);
+                let is_histograms = self.sizer.baselines.get(&container.name, resource).is_none();
+                has_begun && is_histograms && !self.update.trial_period.is_zero()
+            };
+            is_free() || follows_trials()
+        };
+        let (_, resource) = size.sized.iter().find(is_loose)?;
+        let why = format!("its {resource} limit may now follow its request");
+        Some(Due { cause: Cause::Drift, why, grows: false, distance: 0.0 })
     }
 
     /// The lower bound, target and upper bound, within the policy as it stands now.
@@ -172,22 +219,29 @@ impl Planner<'_> {
         let recommendation = vpa.recommendation(name);
         let mut lower = recommendation.and_then(|figures| figures.lower_bound.get(resource)).unwrap_or_default();
         let mut upper = recommendation.and_then(|figures| figures.upper_bound.get(resource)).unwrap_or(Amount::MAX);
-        if let Some(baseline) = self.sizer.baselines.get(name, resource).filter(|_| by == By::Eviction) {
+        if let Some(baseline) = self.sizer.baselines.get(name, resource)
+            && by == By::Eviction
+        {
             let followed = resource == Resource::Cpu && container.recorded_original.is_some();
-            (lower, upper) = (if followed { Amount::ZERO } else { lower.min(baseline) }, Amount::MAX);
+            lower = if followed { Amount::ZERO } else { lower.min(baseline) };
+            upper = Amount::MAX;
         }
         (within(lower), within(resource.ceil(target)), within(upper))
     }
 
     fn quick_oom(&self) -> Duration {
-        let seconds = self.sizer.vpa.spec.update_policy.as_ref().and_then(|policy| policy.evict_after_oom_seconds);
-        let seconds =
-            seconds.and_then(|seconds| seconds.try_into().ok()).filter(|_| self.sizer.settings.gates.per_vpa_config);
-        seconds.map_or(self.update.evict_after_oom_threshold, Duration::from_secs)
+        let policy = self.sizer.vpa.spec.update_policy.as_ref();
+        match policy.and_then(|policy| policy.evict_after_oom_seconds?.try_into().ok()) {
+            Some(seconds) if self.sizer.settings.gates.per_vpa_config => Duration::from_secs(seconds),
+            _ => self.update.evict_after_oom_threshold,
+        }
     }
 
     /// `evictionRequirements`, which gate resizes too: one sized container must meet them all.
-    pub(super) fn requirements_met(&self, pod: &Pod, size: &Size) -> Result<(), Hold> {
+    pub(super) fn requirements_met(&self, pod: &Pod, size: &Size, cause: Cause) -> Result<(), Hold> {
+        if matches!(cause, Cause::FailedCure | Cause::RolledBack | Cause::Unschedulable | Cause::Restore) {
+            return Ok(());
+        }
         let requirements =
             self.sizer.vpa.spec.update_policy.as_ref().map_or(&[][..], |policy| &policy.eviction_requirements);
         let meets_all = |index: usize| {
@@ -203,12 +257,10 @@ impl Planner<'_> {
                     })
                 })
         };
-        match requirements.is_empty() || size.sized.iter().any(|(index, _)| meets_all(*index)) {
-            true => Ok(()),
-            false => {
-                Err(Reason::EvictionRequirements.because("no container meets spec.updatePolicy.evictionRequirements"))
-            }
+        if requirements.is_empty() || size.sized.iter().any(|(index, _)| meets_all(*index)) {
+            return Ok(());
         }
+        Err(Reason::EvictionRequirements.because("no container meets spec.updatePolicy.evictionRequirements"))
     }
 }
 

@@ -1,17 +1,22 @@
 //! Whether evicting a pod is of use: its replacement must be sized, be admitted, fit, and not run out of memory.
 
-use podfit_api::Resource;
+use std::sync::Arc;
+
 use podfit_api::slim::Pod;
+use podfit_api::{Resource, annotations};
+use podfit_disruption::Disruption;
+use podfit_world::Kind;
 
-use super::budget::Disruption;
-use super::due::Due;
-use super::step::changes;
-use super::{Case, Cause, Hold, Planner, Reason, Step};
-use crate::size::{headroom, recent_kill};
+use super::change::Due;
+use super::planner::{Case, Planner};
+use super::shared::Claim;
+use super::step::{Cause, Hold, Reason, Step, changes, protection};
+use crate::size::{Cap, Subject, Turn, recent_kill};
+use crate::trial::is_below;
 
-impl Planner<'_> {
+impl<'a> Planner<'a> {
     /// `obstacle` is why it is not resized in place, in a mode that would.
-    pub(super) fn evict(&mut self, case: &Case<'_>, due: &Due, obstacle: Option<&str>) -> Result<Step, Hold> {
+    pub(super) fn evict(&mut self, case: &Case<'a>, due: &Due, obstacle: Option<&str>) -> Result<Step, Hold> {
         let change = changes(case.pod, &case.replacement.resources);
         let fallback =
             obstacle.map(|obstacle| format!("; it cannot be resized in place, as {obstacle}")).unwrap_or_default();
@@ -24,36 +29,49 @@ impl Planner<'_> {
         }
     }
 
-    fn clear_eviction(&mut self, case: &Case<'_>, due: &Due) -> Result<(), Hold> {
+    fn clear_eviction(&mut self, case: &Case<'a>, due: &Due) -> Result<(), Hold> {
         let (pod, size) = (case.pod, &case.replacement);
         self.replaceable(pod)?;
-        if due.cause != Cause::FailedCure {
-            self.requirements_met(pod, size)?;
-        }
-        if !due.cause.is_cure() && pod.long_running().any(|container| container.before_boost.is_some()) {
+        self.requirements_met(pod, size, due.cause)?;
+        let is_boosted = pod.long_running().any(|container| container.before_boost.is_some());
+        if is_boosted && !due.cause.is_urgent() && due.cause != Cause::Restore {
             return Err(Reason::Starting.because("its start-up boost has not ended"));
         }
+        self.check_current(|kind| matches!(kind, Kind::Node | Kind::LimitRange | Kind::Quota))?;
         if let Some(refusal) = &size.refusal {
             return Err(Reason::ReplacementRefused.because(format!("the replacement would be refused, as {refusal}")));
         }
-        self.budget.enough_replicas(pod, Disruption::Eviction, due.cause)?;
-        self.keeps_enough_memory(case, due.cause)?;
-        let Some(room) = self.sizer.room_for_replacement(pod, &size.resources, &self.claims) else {
-            let cure = "add one, or set --largest-node-cpu and --largest-node-memory if a node autoscaler will";
-            return Err(Reason::NoRoom.because(format!("no node has room for the replacement; {cure}")));
-        };
-        if let Some(fault) = self.facts.webhook_fault {
-            return Err(Reason::WebhookUnavailable.because(format!("the replacement would not be sized, as {fault}")));
+        self.check_min_replicas(pod, Disruption::Eviction, due.cause)?;
+        self.check_protections(case, due.cause)?;
+        self.check_trial(case, due)?;
+        let node = self.check_room(case, due.cause)?;
+        if !self.is_repaired_by_template(case, due.cause) {
+            self.check_back_off()?;
+            if due.cause != Cause::Restore {
+                self.check_webhook()?;
+            }
         }
-        self.wave_has_room(pod, due.cause)?;
+        self.check_wave_size(pod, due.cause)?;
         if let Some(earlier) = self.unready_predecessor(pod) {
             let rule = format!("its StatefulSet would not replace it until {} is Ready", earlier.meta.name);
             return Err(Reason::TooFewReady.because(rule));
         }
         self.charge(pod, Disruption::Eviction, due.cause)?;
-        self.claims.add(pod, room);
-        self.evictions += 1;
+        let claim = Claim { pod: Arc::clone(pod), leaves: true, resources: size.resources.clone() };
+        self.take_room(&claim, node);
+        self.evicted.push(claim);
         Ok(())
+    }
+
+    /// Whether the pod is better off even if its replacement is not sized. That is not believed of a pod that is itself such
+    /// a replacement, or a webhook that ignores the rollback would cause a loop.
+    fn is_repaired_by_template(&self, case: &Case<'_>, cause: Cause) -> bool {
+        cause == Cause::RolledBack
+            && case.pod.long_running().all(|container| {
+                let record = self.sizer.record(case.pod, container);
+                !is_below(&record.template, &record.floor())
+                    && record.failures.iter().all(|failure| case.pod.meta.created < failure.at)
+            })
     }
 
     /// Whether the pod's controller creates a pod only while all those before it are Ready.
@@ -64,7 +82,10 @@ impl Planner<'_> {
 
     /// The first pod that such a controller would wait for before it replaced this one.
     fn unready_predecessor(&self, pod: &Pod) -> Option<&Pod> {
-        let owner = pod.meta.owner.as_ref().filter(|_| self.is_ordered(pod))?;
+        if !self.is_ordered(pod) {
+            return None;
+        }
+        let owner = pod.meta.owner.as_ref()?;
         let ordinal = |pod: &Pod| pod.meta.name.rsplit_once('-').and_then(|(_, number)| number.parse::<u32>().ok());
         let siblings = self.sizer.space.pods_of(owner).into_iter().map(|sibling| &**sibling);
         let unready = siblings.filter(|sibling| sibling.ready_since().is_none() && ordinal(sibling) < ordinal(pod));
@@ -81,8 +102,9 @@ impl Planner<'_> {
                 "the VPA targets this very pod, so nothing would size a replacement"
             }
             None => "no controller would replace it",
-            Some(owner) if &*owner.kind == "Job" || pod.traits.runs_to_completion => {
-                "it runs to completion, and its work would be lost"
+            Some(_) if pod.runs_to_completion() => "it runs to completion, and its work would be lost",
+            Some(_) if pod.meta.labels.get(annotations::SKIP_WEBHOOK).is_some() && !self.sizer.restores() => {
+                "it has the label podfit.io/skip-webhook, so nothing would size a replacement"
             }
             Some(_) if leaving => "its controller is being deleted",
             Some(_) => return Ok(()),
@@ -90,42 +112,43 @@ impl Planner<'_> {
         Err(Reason::NeverEvicted.because(format!("{never}; it is never evicted")))
     }
 
-    /// A replacement with less memory is held to the same rules as a resize to less.
-    fn keeps_enough_memory(&mut self, case: &Case<'_>, cause: Cause) -> Result<(), Hold> {
-        const MEMORY: Resource = Resource::Memory;
-        let (pod, size) = (case.pod, &case.replacement);
-        for &(index, _) in size.sized.iter().filter(|(_, resource)| *resource == MEMORY) {
-            let (container, new) = (&pod.containers[index], &size.resources[index]);
-            let (name, old) = (&container.name, container.current());
-            let lower_limit = new.limit(MEMORY).filter(|limit| old.limit(MEMORY).is_none_or(|old| *limit < old));
-            if lower_limit.is_none() && new.request(MEMORY) >= old.request(MEMORY) {
+    /// A smaller replacement is held to the same rules as a resize to less.
+    pub(super) fn check_protections(&mut self, case: &Case<'_>, cause: Cause) -> Result<(), Hold> {
+        case.replacement
+            .sized
+            .iter()
+            .try_for_each(|&(index, resource)| self.check_protection(case, index, resource, cause))
+    }
+
+    /// The same for one resource of one container.
+    pub(super) fn check_protection(
+        &mut self,
+        case: &Case<'_>,
+        index: usize,
+        resource: Resource,
+        cause: Cause,
+    ) -> Result<(), Hold> {
+        let (pod, new) = (case.pod, &case.replacement.resources[index]);
+        let container = &pod.containers[index];
+        let old = container.current();
+        let lowers_limit = new.limit(resource).is_some_and(|new| old.limit(resource).is_none_or(|old| new < old));
+        if pod.node.is_none() || (!lowers_limit && new.request(resource) >= old.request(resource)) {
+            return Ok(());
+        }
+        let subject = Subject::Running { usage: self.facts.memory_use(pod, container), turn: Turn::Follows };
+        for floor in self.sizer.floors(pod, container, resource, subject) {
+            let Some(reason) = protection(floor.cap) else { continue };
+            if !floor.is_above(new, resource) {
                 continue;
             }
-            if let Some(killed) = self.sizer.killed_with(name)
-                && (new.request(MEMORY) < killed.request(MEMORY)
-                    || lower_limit.is_some_and(|new| Some(new) < killed.limit(MEMORY)))
-            {
-                let had = killed.readable(MEMORY);
-                return Err(Reason::RecentOomKill.because(format!("{name} was OOM-killed with {had} in the last day")));
+            // A broken pod has no sample, so its repair cannot wait for one. Nor does it have anything to lose by less CPU.
+            let is_repair = cause.is_urgent() && pod.ready_since().is_none();
+            let is_unsampled = floor.cap == Cap::NoFreshUsage && recent_kill(container, self.facts.now).is_none();
+            if is_repair && (is_unsampled || resource == Resource::Cpu) {
+                continue;
             }
-            let Some(limit) = lower_limit else { continue };
-            if self.sizer.doubts_history() {
-                let rule = "no memory limit is lowered on under a day of history, unless podfit.io/observe-for is set";
-                return Err(Reason::LowConfidence.because(rule));
-            }
-            let Some(usage) = self.usage(pod, container) else {
-                // A pod in a crash loop has no sample, so its cure cannot wait for one of its other containers.
-                if cause.is_cure() && pod.ready_since().is_none() && recent_kill(container, self.facts.now).is_none() {
-                    continue;
-                }
-                self.plan.wants_usage = true;
-                return Err(Reason::NoFreshUsage.because("a memory limit is lowered only on a fresh usage sample"));
-            };
-            if limit < headroom(usage) {
-                return Err(
-                    Reason::MemoryInUse.because(format!("the limit would be under 15% above what {name} uses now"))
-                );
-            }
+            self.plan.wants_usage |= floor.cap == Cap::NoFreshUsage;
+            return Err(reason.because(format!("{}: {}", container.name, floor.rule)));
         }
         Ok(())
     }

@@ -4,6 +4,9 @@ use std::fmt;
 
 use podfit_api::slim::Pod;
 use podfit_api::{Resource, Resources};
+use podfit_disruption::Refusal;
+
+use crate::size::Cap;
 
 /// Pod annotations to set, or to remove where the value is `None`.
 pub type Marks = Vec<(String, Option<String>)>;
@@ -50,39 +53,52 @@ pub enum Cause {
     FailedCure,
     /// Its start-up boost is over.
     BoostEnded,
-    /// The kubelet will never make the resize in its spec, which is put back to what runs.
+    /// The kubelet will not make the resize in its spec, or a part of it. That part is put back to what runs.
     Infeasible,
+    /// A smaller size hurt the workload, and is taken back.
+    RolledBack,
+    /// It is below a floor that came into force after it was sized, such as `keep-limits`.
+    BelowFloor,
+    /// The scheduler finds no node for it at the size that podfit gave it.
+    Unschedulable,
+    /// It returns to its template's resources.
+    Restore,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Hold {
     pub reason: Reason,
-    /// The change that waits, the rule that keeps it back with its figures, and the cure if there is one.
+    /// The change that waits, the rule that keeps it back with its figures, and the remedy if there is one.
     pub message: String,
 }
 
-/// Why a change is not made; the reasons of the `UpdateHeld` condition. Those that need a person come first.
+/// Why a change is not made.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Reason {
     InvalidAnnotation,
     ReplacementNotSized,
     EvictionsPaused,
     WebhookUnavailable,
+    StaleCache,
+    ResizeReverted,
     ReplacementRefused,
     NoRoom,
     PodDisruptionBudget,
     CannotResize,
     NeverEvicted,
+    ResizeUnanswered,
     MinReplicas,
     EvictionRequirements,
     MemoryInUse,
     NoFreshUsage,
     RecentOomKill,
     LowConfidence,
+    RunningJob,
     MaintenanceWindow,
     Observing,
     ResizeDeferred,
     AwaitingReplacement,
+    OnTrial,
     TooFewReady,
     RateLimited,
     Starting,
@@ -93,9 +109,94 @@ impl Reason {
         Hold { reason: self, message: message.into() }
     }
 
+    /// The reason of the `UpdateHeld` condition, and the label of its metrics.
+    pub const fn as_str(self) -> &'static str {
+        match self {
+            Self::InvalidAnnotation => "InvalidAnnotation",
+            Self::ReplacementNotSized => "ReplacementNotSized",
+            Self::EvictionsPaused => "EvictionsPaused",
+            Self::WebhookUnavailable => "WebhookUnavailable",
+            Self::StaleCache => "StaleCache",
+            Self::ResizeReverted => "ResizeReverted",
+            Self::ReplacementRefused => "ReplacementRefused",
+            Self::NoRoom => "NoRoom",
+            Self::PodDisruptionBudget => "PodDisruptionBudget",
+            Self::CannotResize => "CannotResize",
+            Self::NeverEvicted => "NeverEvicted",
+            Self::ResizeUnanswered => "ResizeUnanswered",
+            Self::MinReplicas => "MinReplicas",
+            Self::EvictionRequirements => "EvictionRequirements",
+            Self::MemoryInUse => "MemoryInUse",
+            Self::NoFreshUsage => "NoFreshUsage",
+            Self::RecentOomKill => "RecentOomKill",
+            Self::LowConfidence => "LowConfidence",
+            Self::RunningJob => "RunningJob",
+            Self::MaintenanceWindow => "MaintenanceWindow",
+            Self::Observing => "Observing",
+            Self::ResizeDeferred => "ResizeDeferred",
+            Self::AwaitingReplacement => "AwaitingReplacement",
+            Self::OnTrial => "OnTrial",
+            Self::TooFewReady => "TooFewReady",
+            Self::RateLimited => "RateLimited",
+            Self::Starting => "Starting",
+        }
+    }
+
     /// Whether it clears by itself in the ordinary course of an update.
     pub fn is_transient(self) -> bool {
-        self >= Self::MaintenanceWindow
+        matches!(
+            self,
+            Self::MaintenanceWindow
+                | Self::Observing
+                | Self::ResizeDeferred
+                | Self::AwaitingReplacement
+                | Self::OnTrial
+                | Self::TooFewReady
+                | Self::RateLimited
+                | Self::Starting
+        )
+    }
+
+    /// The `UpdateHeld` condition shows the reason with the lowest rank. Those that need a person come first.
+    pub(super) const fn rank(self) -> u8 {
+        match self {
+            Self::InvalidAnnotation => 0,
+            Self::ReplacementNotSized
+            | Self::EvictionsPaused
+            | Self::WebhookUnavailable
+            | Self::StaleCache
+            | Self::ResizeReverted => 1,
+            Self::ReplacementRefused | Self::NoRoom => 2,
+            Self::PodDisruptionBudget => 3,
+            Self::CannotResize | Self::NeverEvicted | Self::ResizeUnanswered => 4,
+            Self::MinReplicas | Self::EvictionRequirements => 5,
+            Self::MemoryInUse | Self::NoFreshUsage | Self::RecentOomKill | Self::LowConfidence | Self::RunningJob => 6,
+            Self::MaintenanceWindow | Self::Observing | Self::ResizeDeferred => 7,
+            Self::AwaitingReplacement => 8,
+            Self::OnTrial | Self::TooFewReady | Self::RateLimited | Self::Starting => 9,
+        }
+    }
+}
+
+impl From<Refusal> for Hold {
+    fn from(refusal: Refusal) -> Self {
+        let reason = match refusal {
+            Refusal::TooFewReady { .. } => Reason::TooFewReady,
+            Refusal::TwoPdbs(..) | Refusal::Pdb { .. } | Refusal::PdbOfUnreadyPod { .. } => Reason::PodDisruptionBudget,
+        };
+        reason.because(refusal.to_string())
+    }
+}
+
+/// The reason for a hold, if this cap protects a running pod from any decrease, by resize or by eviction.
+pub(super) fn protection(cap: Cap) -> Option<Reason> {
+    match cap {
+        Cap::LiveUsage => Some(Reason::MemoryInUse),
+        Cap::NoFreshUsage => Some(Reason::NoFreshUsage),
+        Cap::RecentOomKill => Some(Reason::RecentOomKill),
+        Cap::LowConfidence => Some(Reason::LowConfidence),
+        Cap::RunningJob => Some(Reason::RunningJob),
+        _ => None,
     }
 }
 
@@ -107,9 +208,25 @@ impl Hold {
 }
 
 impl Cause {
-    /// Whether it answers an OOM kill, and so goes first and at any hour.
-    pub fn is_cure(self) -> bool {
-        matches!(self, Self::OomKill | Self::FailedCure)
+    /// Whether it repairs a broken pod, and so goes first and at any hour.
+    pub fn is_urgent(self) -> bool {
+        matches!(self, Self::OomKill | Self::FailedCure | Self::RolledBack | Self::Unschedulable)
+    }
+
+    /// The label of the updater's metrics.
+    pub const fn as_str(self) -> &'static str {
+        match self {
+            Self::OutOfBounds => "OutOfBounds",
+            Self::Drift => "Drift",
+            Self::OomKill => "OomKill",
+            Self::FailedCure => "FailedCure",
+            Self::BoostEnded => "BoostEnded",
+            Self::Infeasible => "Infeasible",
+            Self::RolledBack => "RolledBack",
+            Self::BelowFloor => "BelowFloor",
+            Self::Unschedulable => "Unschedulable",
+            Self::Restore => "Restore",
+        }
     }
 }
 
@@ -121,9 +238,14 @@ impl Step {
         }
     }
 
-    /// Whether it answers an OOM kill.
-    pub fn is_cure(&self) -> bool {
-        matches!(self, Self::Resize { cause, .. } | Self::Evict { cause, .. } if cause.is_cure())
+    /// Whether it writes to the pod.
+    pub fn is_action(&self) -> bool {
+        matches!(self, Self::Resize { .. } | Self::Evict { .. } | Self::Mark(_))
+    }
+
+    /// Whether it repairs a broken pod.
+    pub fn is_urgent(&self) -> bool {
+        matches!(self, Self::Resize { cause, .. } | Self::Evict { cause, .. } if cause.is_urgent())
     }
 
     /// Whether it stops a container.
@@ -134,13 +256,13 @@ impl Step {
 
 impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(self, f)
+        f.write_str(self.as_str())
     }
 }
 
 impl fmt::Display for Cause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(self, f)
+        f.write_str(self.as_str())
     }
 }
 

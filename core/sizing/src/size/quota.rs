@@ -11,13 +11,14 @@ use podfit_api::slim::{Owner, Pod, Qos, Quota, QuotaAmounts};
 use podfit_api::{Amount, ByResource, Resource, Resources};
 use podfit_world::NamespaceIndex;
 
-use super::totals::{Ceiling, Side};
-use super::{Cap, Purpose};
+use super::ceiling::{Ceiling, Side};
+use super::purpose::Purpose;
+use super::result::Cap;
 
 pub(super) struct Quotas<'a> {
     space: &'a NamespaceIndex,
-    /// Each quota, with what other workloads' pods use of it. That is summed from the pods, since `status.used` lags behind
-    /// just the eviction that makes way for the pod being admitted.
+    /// Each quota, with what other workloads' pods use of it. That is summed from the pods, because `status.used` does not
+    /// yet show the eviction that made room for the pod being admitted.
     quotas: Vec<(&'a Quota, OnceCell<[ByResource<Amount>; 2]>)>,
     own_pods: HashSet<&'a str>,
     /// The pods that the target wants, if it says, and those that it has.
@@ -64,12 +65,13 @@ impl<'a> Quotas<'a> {
                     charge(pod, purpose, side, resource, resources) - usage(pod, side, resource, |i| resources[i]);
                 let free = room(quota, pod, purpose, side, resource).map_or(Amount::MAX, |free| free - not_yet_freed);
                 let (name, key) = (&quota.meta.name, key(side, resource));
-                let rule = match share <= free {
-                    true => format!(
+                let rule = if share <= free {
+                    format!(
                         "ResourceQuota {name} must hold {sharers} such pods within {key} {}",
                         resource.readable(hard)
-                    ),
-                    false => format!("ResourceQuota {name} has no more of {key} free"),
+                    )
+                } else {
+                    format!("ResourceQuota {name} has no more of {key} free")
                 };
                 ceilings.push(Ceiling { side, amount: share.min(free) - overhead, cap: Cap::Quota, rule });
             }
@@ -109,6 +111,24 @@ impl<'a> Quotas<'a> {
         })
     }
 
+    /// The quota that has no room for a replacement with these resources, once other replacements have taken `claimed`.
+    pub fn contested(&self, pod: &Pod, resources: &[Resources], claimed: &Resources) -> Option<&'a str> {
+        let covering = self.quotas.iter().filter(|(quota, _)| quota.covers(pod, || pod.qos_with(|i| resources[i])));
+        let is_short = |quota: &Quota, side: Side, resource| {
+            let claimed = side.of(claimed, resource).unwrap_or_default();
+            let needs = usage(pod, side, resource, |index| resources[index]);
+            let unused = free(quota, pod, Purpose::Admit, side, resource);
+            claimed > Amount::ZERO && unused.is_some_and(|unused| needs + claimed > unused)
+        };
+        let mut quotas = covering.map(|(quota, _)| *quota);
+        let quota = quotas.find(|quota| {
+            [Side::Requests, Side::Limits]
+                .into_iter()
+                .any(|side| Resource::ALL.into_iter().any(|r| is_short(quota, side, r)))
+        })?;
+        Some(&quota.meta.name)
+    }
+
     fn used_by_others(&self, quota: &Quota) -> [ByResource<Amount>; 2] {
         let others = self.space.pods().filter(|pod| !pod.is_finished() && !self.own_pods.contains(&*pod.meta.name));
         let others: Vec<_> = others.filter(|pod| quota.covers(pod, || pod.qos())).collect();
@@ -134,7 +154,7 @@ fn hard(quota: &Quota, side: Side, resource: Resource) -> Option<Amount> {
 fn room(quota: &Quota, pod: &Pod, purpose: Purpose<'_>, side: Side, resource: Resource) -> Option<Amount> {
     let unused = free(quota, pod, Purpose::Admit, side, resource)?;
     let fits_now = usage(pod, side, resource, |index| *pod.containers[index].original()) <= unused;
-    let owner = pod.meta.owner.as_ref().map(|owner| &*owner.kind);
+    let owner = pod.meta.owner.as_ref().map(|owner| owner.plain_kind());
     match purpose {
         // It gets in only if room has been made that is not yet observed. Cutting it would leave it small for nothing.
         Purpose::Admit if !fits_now => None,

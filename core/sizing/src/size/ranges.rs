@@ -5,7 +5,7 @@ use podfit_api::vpa::{ContainerPolicy, Vpa};
 use podfit_api::{Amount, ByResource, Resource, Resources};
 use podfit_world::NamespaceIndex;
 
-use super::totals::Side;
+use super::ceiling::Side;
 
 /// All of a namespace's LimitRanges at once.
 #[derive(Clone, Debug, Default)]
@@ -65,6 +65,16 @@ impl Ranges {
             _ => return None,
         };
         Some(format!("{fault}, so new pods will be refused; change one of the two"))
+    }
+
+    /// Whether a LimitRange for pods would refuse the pod at its template's size.
+    pub fn refuses_total(&self, pod: &Pod, resource: Resource) -> bool {
+        let range = self.pod[resource];
+        let template: Vec<_> =
+            pod.containers.iter().map(|container| self.with_defaults(*container.original())).collect();
+        let total = |side: Side| side.total(pod, &template, resource);
+        range.min.is_some_and(|min| total(Side::Requests) < min)
+            || range.max.is_some_and(|max| total(Side::Requests).max(total(Side::Limits)) > max)
     }
 
     /// Why validation or a LimitRange would refuse the pod with these resources, as far as one resource goes.

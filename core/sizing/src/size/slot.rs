@@ -26,6 +26,8 @@ pub(super) struct Slot {
     pub wished_least: Amount,
     /// What a node's size or a quota never cuts it below.
     pub kept: Amount,
+    /// `least` and `limit_floor` as they were before any safety rule raised them.
+    without_floors: Option<(Amount, Amount)>,
 }
 
 impl Slot {
@@ -44,6 +46,7 @@ impl Slot {
             max_ratio: None,
             wished_least: Amount::ZERO,
             kept: original.request(resource),
+            without_floors: None,
         }
     }
 
@@ -93,10 +96,28 @@ impl Slot {
     pub fn hold_limit(&mut self, floor: Amount) -> bool {
         let before = self.limit;
         if before.is_some() {
+            self.without_floors.get_or_insert((self.least, self.limit_floor));
             self.limit_floor = self.limit_floor.max(floor.min(self.limit_ceiling));
             self.set(self.request);
         }
         self.limit > before
+    }
+
+    /// Keeps the request at or above `floor`, as far as its bounds allow. Returns whether that raised it.
+    pub fn hold_request(&mut self, floor: Amount) -> bool {
+        let before = self.request;
+        self.without_floors.get_or_insert((self.least, self.limit_floor));
+        self.least = self.least.max(floor.min(self.most).min(self.limit_ceiling));
+        self.set(self.request);
+        self.request > before
+    }
+
+    pub fn drop_floors(&mut self) {
+        if let Some((least, limit_floor)) = self.without_floors.take() {
+            self.least = least;
+            self.limit_floor = limit_floor;
+            self.set(self.request);
+        }
     }
 
     pub fn write(&self, resources: &mut [Resources]) {

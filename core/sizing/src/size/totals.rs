@@ -1,45 +1,19 @@
 //! The rules about a whole pod. The sized containers share what the others leave, in proportion to their targets.
 
 use podfit_api::slim::Pod;
-use podfit_api::{Amount, Resource, Resources};
+use podfit_api::{Amount, Resource};
 
+use super::ceiling::{Ceiling, Side};
+use super::purpose::Purpose;
+use super::result::{Cap, Size};
+use super::sizer::Sizer;
 use super::slot::Slot;
-use super::{Cap, Purpose, Size, Sizer};
 
 /// Scaling is exact in one round unless a container meets a bound of its own, which costs another.
 const ROUNDS: usize = 32;
 
-/// Which of a container's two figures a rule is about.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Side {
-    Requests,
-    Limits,
-}
-
-/// The most that a pod's containers may have together, overhead aside.
-pub(super) struct Ceiling {
-    pub side: Side,
-    pub amount: Amount,
-    pub cap: Cap,
-    pub rule: String,
-}
-
-impl Side {
-    pub fn of(self, resources: &Resources, resource: Resource) -> Option<Amount> {
-        match self {
-            Self::Requests => resources.requests[resource],
-            Self::Limits => resources.limits[resource],
-        }
-    }
-
-    /// The pod's total, overhead and pod-level resources aside.
-    pub fn total(self, pod: &Pod, resources: &[Resources], resource: Resource) -> Amount {
-        pod.total(|index| self.of(&resources[index], resource).unwrap_or_default())
-    }
-
-    fn of_slot(self, slot: &Slot) -> Amount {
-        if self == Self::Requests { slot.request } else { slot.limit.unwrap_or_default() }
-    }
+fn figure(side: Side, slot: &Slot) -> Amount {
+    if side == Side::Requests { slot.request } else { slot.limit.unwrap_or_default() }
 }
 
 /// The slots of one resource, with the pod around them.
@@ -69,13 +43,16 @@ impl Sizer<'_> {
         let own = pod.traits.resources;
         let range = self.ranges.pod[resource];
 
-        if let Some(min) = range.min.filter(|_| own.requests[resource].is_none()) {
+        if let Some(min) = range.min
+            && own.requests[resource].is_none()
+        {
             pool.noting(Cap::PodLimitRange, &format!("a LimitRange asks a pod for at least {}", show(min)), |pool| {
                 pool.grow(min)
             });
         }
-        let of_range = [Side::Limits, Side::Requests].into_iter().filter_map(|side| {
-            let amount = range.max.filter(|_| side.of(&own, resource).is_none())?;
+        let open_sides = [Side::Limits, Side::Requests].into_iter().filter(|side| side.of(&own, resource).is_none());
+        let of_range = open_sides.filter_map(|side| {
+            let amount = range.max?;
             let rule = format!("a LimitRange allows a pod at most {}", show(amount));
             Some(Ceiling { side, amount, cap: Cap::PodLimitRange, rule })
         });
@@ -88,18 +65,27 @@ impl Sizer<'_> {
                 pool.shrink(&ceiling, resource.grain(), |slot| slot.wished_least);
                 pool.trim_limits(&ceiling);
                 pool.shrink(&ceiling, resource.grain(), |_| Amount::ZERO);
+                // A pod that the API server refuses is worse than any size, so at last even the floors give way.
+                if pool.total(ceiling.side) > ceiling.amount && ceiling.cap == Cap::PodLimitRange {
+                    pool.slots.iter_mut().for_each(Slot::drop_floors);
+                    pool.write();
+                    pool.shrink(&ceiling, resource.grain(), |_| Amount::ZERO);
+                }
             });
         }
 
         // These two move as pods come and go, so memory is cut to whole mebibytes, which changes less often.
         let step = resource.amount(if resource == Resource::Memory { 1 << 20 } else { 1 });
-        let node = self.node_ceiling(pod, resource, &pool.size.resources);
+        let node = self.node_ceiling(pod, purpose, resource, &pool.size.resources);
         let quotas = self.quotas.ceilings(pod, purpose, &pool.size.resources, resource);
-        for ceiling in node.into_iter().chain(quotas).filter(|ceiling| ceiling.side.of(&own, resource).is_none()) {
+        let ceilings = node.into_iter().chain(self.unschedulable_ceiling(pod, purpose, resource)).chain(quotas);
+        for ceiling in ceilings.filter(|ceiling| ceiling.side.of(&own, resource).is_none()) {
             pool.noting(ceiling.cap, &ceiling.rule, |pool| pool.shrink(&ceiling, step, |slot| slot.kept));
         }
 
-        if let Some(ratio) = range.max_ratio.filter(|_| own.limits[resource].is_none()) {
+        if let Some(ratio) = range.max_ratio
+            && own.limits[resource].is_none()
+        {
             let requests = own.requests[resource].unwrap_or_else(|| pool.total(Side::Requests));
             let amount = resource.floor(requests.scale(ratio.milli(), 1000));
             let rule = "a LimitRange bounds the ratio of a pod's limits to its requests".to_owned();
@@ -128,24 +114,24 @@ impl Pool<'_> {
     }
 
     /// Scales requests down by one factor, to multiples of `step` and not below `floor`, until the total is under the
-    /// ceiling or nothing can give.
+    /// ceiling or no request can fall.
     fn shrink(&mut self, ceiling: &Ceiling, step: Amount, floor: impl Fn(&Slot) -> Amount) {
         let side = ceiling.side;
         for _ in 0..ROUNDS {
-            // An init container that is too large by itself is not made up for.
+            // If an init container alone is above the ceiling, the other containers are not cut for it.
             let at_floor = |slot: &Slot| slot.at(floor(slot).min(slot.request));
             let mut lowest = self.size.resources.clone();
             self.slots.iter().for_each(|slot| at_floor(slot).write(&mut lowest));
             let excess = self.total(side) - ceiling.amount.max(side.total(self.pod, &lowest, self.resource));
-            let can_give = |slot: &Slot| side.of_slot(&at_floor(slot)) < side.of_slot(slot);
-            let giving: Amount = self.slots.iter().filter(|slot| can_give(slot)).map(|slot| side.of_slot(slot)).sum();
+            let can_give = |slot: &Slot| figure(side, &at_floor(slot)) < figure(side, slot);
+            let giving: Amount = self.slots.iter().filter(|slot| can_give(slot)).map(|slot| figure(side, slot)).sum();
             if excess <= Amount::ZERO || giving <= Amount::ZERO {
                 return;
             }
             for slot in self.slots.iter_mut().filter(|slot| can_give(slot)) {
                 // A limit at its ceiling is below its proportion, so the request is scaled from where the limit starts to move.
                 let from = if side == Side::Limits {
-                    slot.request.min(slot.request_for(side.of_slot(slot) + step))
+                    slot.request.min(slot.request_for(figure(side, slot) + step))
                 } else {
                     slot.request
                 };
@@ -157,7 +143,7 @@ impl Pool<'_> {
         }
     }
 
-    /// Lowers limits toward their requests, so that the ratio gives way.
+    /// Lowers limits toward their requests, although that changes their ratio.
     fn trim_limits(&mut self, ceiling: &Ceiling) {
         let excess = self.total(Side::Limits) - ceiling.amount;
         let slack = |slot: &Slot| slot.limit.map_or(Amount::ZERO, |limit| limit - slot.request.max(slot.limit_floor));

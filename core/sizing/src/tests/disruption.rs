@@ -43,7 +43,7 @@ fn a_webhook_that_sizes_nothing_brings_a_back_off_that_doubles_to_six_hours() {
     for (tries, minutes) in [5, 10, 20, 40, 80, 160, 320, 360, 360].into_iter().enumerate() {
         scene.run(1);
         assert!(matches!(scene.act().outcome, Some(Outcome::NotSized(_))));
-        scene.fleet = Default::default();
+        scene.restart_updater();
         scene.pass(MINUTE * (minutes - 1));
         assert_eq!((reason(&scene.act()), scene.evictions), (Some(Reason::ReplacementNotSized), tries + 1));
         scene.pass(MINUTE);
@@ -110,7 +110,7 @@ fn restarting_resizes_go_one_at_a_time_under_a_pdb_even_across_a_restart() {
     scene.pdb = Some(3);
     for done in 1..=4 {
         scene.act();
-        scene.fleet = Default::default();
+        scene.restart_updater();
         scene.act();
         scene.actuate();
         scene.act();

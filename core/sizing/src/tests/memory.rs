@@ -70,7 +70,7 @@ fn a_pod_that_is_killed_again_after_its_resize_is_evicted_once_and_the_kill_coun
     assert_eq!(plan.steps[0].0.containers[0].oom_kill.as_ref().unwrap().resources.readable(Memory), "256Mi/256Mi");
 
     scene.pdb = None;
-    scene.world.remove(podfit_world::Kind::Pdb, "ns", "guard");
+    scene.remove("PodDisruptionBudget", "guard");
     assert!(matches!(scene.plan().steps[0].1, Step::Evict { cause: Cause::FailedCure, .. }));
     scene.run(2);
     scene.kill(0, true);

@@ -189,7 +189,7 @@ fn a_call_that_keeps_failing_is_made_ever_less_often_but_a_kill_ends_the_wait() 
     scene.fleet.failed(&pod, &step, MINUTE, scene.now);
     scene.kill(0, false);
     scene.recommend("600m", "356Mi");
-    assert!(scene.plan().steps[0].1.is_cure());
+    assert!(scene.plan().steps[0].1.is_urgent());
 }
 
 #[test]

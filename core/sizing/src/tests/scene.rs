@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use podfit_api::annotations::UPDATER_STATE;
 use podfit_api::duration::after;
 use podfit_api::slim::Pod;
 use podfit_api::vpa::Vpa;
@@ -15,7 +14,7 @@ use podfit_world::{Kind, Object, World};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::plan::{Facts, Fleet, Ledger, Marks, Plan, Reason, Sample, Step};
+use crate::plan::{Facts, Marks, Plan, Reason, Sample, SharedState, Step, VpaState};
 use crate::{Settings, UpdateSettings, admit, plan};
 
 pub const MINUTE: Duration = Duration::from_secs(60);
@@ -30,8 +29,8 @@ pub fn resources(cpu: &str, memory: &str) -> Resources {
     let mut resources = Resources::default();
     for (resource, text) in [(Resource::Cpu, cpu), (Resource::Memory, memory)] {
         let mut figures = text.split('/').map(|figure| figure.parse().ok());
-        (resources.requests[resource], resources.limits[resource]) =
-            (figures.next().flatten(), figures.next().flatten());
+        resources.requests[resource] = figures.next().flatten();
+        resources.limits[resource] = figures.next().flatten();
     }
     resources
 }
@@ -61,9 +60,25 @@ pub struct Replica {
     pub started: Timestamp,
     /// The start and the end of the last run, if an OOM kill ended it.
     pub killed: Option<(Timestamp, Timestamp)>,
-    /// The reason of a `PodResizePending` condition, and since when.
+    /// The same, if it ended with exit code 1.
+    pub crashed: Option<(Timestamp, Timestamp)>,
+    pub image: String,
+    /// `None` while it is Pending.
+    pub node: Option<String>,
+    /// `Succeeded` or `Failed`, once it has ended.
+    pub ended: Option<&'static str>,
+    pub cpu_usage: Option<Amount>,
+    /// The reason of a `PodResizePending` condition, or `Error` for a resize that fails, and since when.
     pub pending: Option<(&'static str, Timestamp)>,
     pub usage: Option<Amount>,
+}
+
+/// A pod as the API server last served it.
+struct Served {
+    json: Value,
+    version: u64,
+    ready: bool,
+    ready_changed: Timestamp,
 }
 
 pub struct Scene {
@@ -71,10 +86,15 @@ pub struct Scene {
     pub world: World,
     pub settings: Settings,
     pub update: UpdateSettings,
-    pub fleet: Fleet,
+    pub fleet: SharedState,
+    /// What the last plan left.
+    pub state: VpaState,
     pub vpa: Value,
     pub replicas: usize,
     pub template: Resources,
+    pub image: String,
+    /// Whether new pods wait for a scheduler. Otherwise they are all on the node `node`.
+    pub needs_scheduler: bool,
     /// Laid over every pod's JSON, and over its container's.
     pub pod_extras: Value,
     pub container_extras: Value,
@@ -89,10 +109,14 @@ pub struct Scene {
     pub evictions: usize,
     pub resizes: usize,
     serial: usize,
+    served: HashMap<String, Served>,
+    last_version: u64,
+    /// Each object's JSON, by kind and name.
+    objects: BTreeMap<(String, String), String>,
 }
 
 impl Scene {
-    /// With all replicas Ready at the template's size, and no recommendation.
+    /// With all replicas Ready at the template's size, no recommendation, and no trials.
     pub fn new(mode: &str, replicas: usize, cpu: &str, memory: &str) -> Self {
         let spec =
             json!({ "targetRef": { "kind": "Deployment", "name": "web" }, "updatePolicy": { "updateMode": mode } });
@@ -100,8 +124,11 @@ impl Scene {
             now: "2027-01-04T12:00:00Z".parse().unwrap(),
             world: World::default(),
             settings: Settings::default(),
-            update: UpdateSettings::default(),
-            fleet: Fleet::default(),
+            update: UpdateSettings { trial_period: Duration::ZERO, ..UpdateSettings::default() },
+            fleet: SharedState::default(),
+            state: VpaState::default(),
+            image: "web:1".into(),
+            needs_scheduler: false,
             vpa: json!({ "metadata": { "creationTimestamp": "2027-01-04T12:00:00Z", "annotations": {} }, "spec": spec }),
             replicas,
             template: resources(cpu, memory),
@@ -116,6 +143,9 @@ impl Scene {
             evictions: 0,
             resizes: 0,
             serial: 0,
+            served: HashMap::new(),
+            last_version: 0,
+            objects: BTreeMap::new(),
         };
         scene.replenish(true);
         scene
@@ -123,11 +153,49 @@ impl Scene {
 
     pub fn put(&mut self, kind: &str, name: &str, mut json: Value) {
         merge(&mut json, json!({ "metadata": { "namespace": "ns", "name": name } }));
-        self.world.apply(Object::parse(Kind::named(kind).unwrap(), &json.to_string()).unwrap());
+        let (key, json) = ((kind.to_owned(), name.to_owned()), json.to_string());
+        if self.objects.get(&key) != Some(&json) {
+            self.world.apply(Object::parse_detailed(Kind::named(kind).unwrap(), &json).unwrap());
+            self.objects.insert(key, json);
+        }
+    }
+
+    pub fn remove(&mut self, kind: &str, name: &str) {
+        self.world.remove(Kind::named(kind).unwrap(), "ns", name);
+        self.objects.remove(&(kind.into(), name.into()));
+    }
+
+    /// A copy of the world that later changes do not reach.
+    pub fn snapshot(&self) -> World {
+        let mut world = World::default();
+        for ((kind, _), json) in &self.objects {
+            world.apply(Object::parse_detailed(Kind::named(kind).unwrap(), json).unwrap());
+        }
+        world
+    }
+
+    /// The pod's resource version, as last observed.
+    pub fn version(&self, pod: &str) -> u64 {
+        self.served[pod].version
+    }
+
+    /// A number that grows with each change to a pod.
+    pub fn last_version(&self) -> u64 {
+        self.last_version
     }
 
     pub fn add_node(&mut self, name: &str, cpu: &str, memory: &str) {
-        self.put("Node", name, json!({ "status": { "allocatable": { "cpu": cpu, "memory": memory } } }));
+        self.put(
+            "Node",
+            name,
+            json!({
+                "metadata": { "labels": { "kubernetes.io/hostname": name } },
+                "status": {
+                    "allocatable": { "cpu": cpu, "memory": memory, "pods": "110" },
+                    "conditions": [{ "type": "Ready", "status": "True" }],
+                },
+            }),
+        );
     }
 
     pub fn policy(&mut self, mut policy: Value) {
@@ -165,12 +233,13 @@ impl Scene {
     /// Brings the world up to date.
     pub fn observe(&mut self) -> Arc<Vpa> {
         let known: Vec<String> = self.world.space("ns").pods().map(|pod| pod.meta.name.to_string()).collect();
-        for name in
-            known.iter().filter(|name| name.starts_with("web-") && self.pods.iter().all(|pod| pod.name != **name))
-        {
-            self.world.remove(Kind::Pod, "ns", name);
+        let is_gone = |name: &String| name.starts_with("web-") && self.pods.iter().all(|pod| pod.name != *name);
+        for name in &known.into_iter().filter(is_gone).collect::<Vec<_>>() {
+            self.remove("Pod", name);
+            self.served.remove(name);
+            self.last_version += 1;
         }
-        self.pods.clone().iter().for_each(|pod| self.put("Pod", &pod.name, self.json(pod)));
+        self.pods.clone().iter().for_each(|pod| self.serve(pod));
         let strategy = json!({ "rollingUpdate": { "maxSurge": "25%" } });
         self.put("Deployment", "web", json!({ "spec": { "replicas": self.replicas, "strategy": strategy } }));
         let owners = json!([{ "kind": "Deployment", "name": "web", "controller": true }]);
@@ -192,37 +261,63 @@ impl Scene {
         self.world.space("ns").vpa("web").unwrap().clone()
     }
 
-    fn json(&self, pod: &Replica) -> Value {
-        let last = pod.killed.map(|(from, to)| json!({ "reason": "OOMKilled", "startedAt": from, "finishedAt": to }));
+    fn serve(&mut self, pod: &Replica) {
+        let earlier = self.served.get(&pod.name);
+        let ready_changed = match earlier {
+            Some(earlier) if earlier.ready == pod.ready => earlier.ready_changed,
+            Some(_) => self.now,
+            None => pod.started,
+        };
+        let mut json = self.json(pod, ready_changed);
+        if earlier.is_none_or(|earlier| earlier.json != json) {
+            self.last_version += 1;
+            let served = Served { json: json.clone(), version: self.last_version, ready: pod.ready, ready_changed };
+            self.served.insert(pod.name.clone(), served);
+            json["metadata"]["resourceVersion"] = self.last_version.to_string().into();
+            self.put("Pod", &pod.name, json);
+        }
+    }
+
+    fn json(&self, pod: &Replica, ready_changed: Timestamp) -> Value {
+        let exit = |reason: &'static str, code: i32| move |(from, to)| json!({ "reason": reason, "exitCode": code, "startedAt": from, "finishedAt": to });
+        let last = pod.killed.map(exit("OOMKilled", 137)).or(pod.crashed.map(exit("Error", 1)));
         let state =
             if pod.down { json!({ "waiting": {} }) } else { json!({ "running": { "startedAt": pod.started } }) };
         let mut conditions = vec![
-            json!({ "type": "Ready", "status": if pod.ready { "True" } else { "False" }, "lastTransitionTime": pod.started }),
+            json!({ "type": "Ready", "status": if pod.ready { "True" } else { "False" }, "lastTransitionTime": ready_changed }),
         ];
         conditions.extend(pod.pending.map(|(reason, since)| {
-            json!({ "type": "PodResizePending", "status": "True", "reason": reason, "lastTransitionTime": since })
+            let type_ = if reason == "Error" { "PodResizeInProgress" } else { "PodResizePending" };
+            json!({ "type": type_, "status": "True", "reason": reason, "lastTransitionTime": since })
         }));
-        let mut container = json!({ "name": "app", "resources": pod.spec });
+        let mut container = json!({ "name": "app", "image": pod.image, "resources": pod.spec });
         merge(&mut container, self.container_extras.clone());
         let mut json = json!({
             "metadata": {
                 "uid": pod.name,
-                "resourceVersion": format!("{:?}", pod.annotations.keys()),
+                "labels": { "app": "web" },
                 "creationTimestamp": pod.created,
                 "annotations": pod.annotations,
                 "ownerReferences": [{ "kind": "ReplicaSet", "name": "web-1", "controller": true }],
             },
-            "spec": { "nodeName": "node", "containers": [container] },
+            "spec": { "nodeName": pod.node, "containers": [container] },
             "status": {
-                "phase": "Running",
+                "phase": pod.ended.unwrap_or("Running"),
                 "startTime": pod.created,
                 "conditions": conditions,
                 "containerStatuses": [{
-                    "name": "app", "restartCount": pod.restarts, "resources": pod.running,
+                    "name": "app", "ready": pod.ready, "restartCount": pod.restarts, "resources": pod.running,
                     "state": state, "lastState": { "terminated": last },
                 }],
             },
         });
+        if pod.node.is_none() {
+            let condition = json!({
+                "type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "0 nodes are available",
+                "lastTransitionTime": pod.created,
+            });
+            json["status"] = json!({ "phase": "Pending", "conditions": [condition] });
+        }
         merge(&mut json, self.pod_extras.clone());
         json
     }
@@ -235,11 +330,21 @@ impl Scene {
         self.pods.iter().map(|pod| pod.spec.request(Resource::Memory).max(pod.running.request(Resource::Memory))).sum()
     }
 
+    fn unsized_pod(&self) -> Replica {
+        Replica {
+            created: self.now,
+            started: self.now,
+            spec: self.template,
+            image: self.image.clone(),
+            ..Replica::default()
+        }
+    }
+
     /// A new pod as the webhook leaves it.
     pub fn admitted(&mut self) -> Replica {
-        let mut pod = Replica { created: self.now, started: self.now, spec: self.template, ..Replica::default() };
+        let mut pod = self.unsized_pod();
         let vpa = self.observe();
-        let mut json = self.json(&pod);
+        let mut json = self.json(&pod, self.now);
         json["status"] = json!({});
         let admission = admit(&self.world, &vpa, &Pod::deserialize(json).unwrap(), &self.settings, self.now);
         pod.annotations.extend(admission.annotations);
@@ -251,14 +356,15 @@ impl Scene {
     pub fn replenish(&mut self, ready: bool) {
         self.pods.truncate(self.replicas);
         while self.pods.len() < self.replicas {
-            let plain = Replica { created: self.now, started: self.now, spec: self.template, ..Replica::default() };
-            let pod = if self.webhook_sizes { self.admitted() } else { plain };
+            let pod = if self.webhook_sizes { self.admitted() } else { self.unsized_pod() };
             if self.quota.is_some_and(|hard| self.memory_requested() + pod.spec.request(Resource::Memory) > hard) {
                 return;
             }
             self.serial += 1;
             let name = format!("web-{:03}", self.serial);
-            self.pods.push(Replica { name, ready, running: pod.spec, cgroup: pod.spec.limits.memory, ..pod });
+            let node = (!self.needs_scheduler).then(|| "node".into());
+            let ready = ready && node.is_some();
+            self.pods.push(Replica { name, node, ready, running: pod.spec, cgroup: pod.spec.limits.memory, ..pod });
         }
     }
 
@@ -270,7 +376,14 @@ impl Scene {
             if std::mem::replace(&mut pod.running, pod.spec) != pod.spec && !pod.down {
                 pod.cgroup = pod.spec.limits.memory;
                 if restarts {
-                    (pod.ready, pod.restarts, pod.started, pod.killed) = (false, pod.restarts + 1, self.now, None);
+                    *pod = Replica {
+                        ready: false,
+                        restarts: pod.restarts + 1,
+                        started: self.now,
+                        killed: None,
+                        crashed: None,
+                        ..pod.clone()
+                    };
                 }
             }
         }
@@ -280,8 +393,17 @@ impl Scene {
     pub fn kill(&mut self, index: usize, stays_down: bool) {
         let pod = &mut self.pods[index];
         pod.restarts += u32::from(pod.down) + u32::from(!stays_down);
-        (pod.killed, pod.started, pod.down, pod.ready) =
-            (Some((pod.started, self.now)), self.now, stays_down, !stays_down);
+        pod.killed = Some((pod.started, self.now));
+        pod.crashed = None;
+        pod.started = self.now;
+        pod.down = stays_down;
+        pod.ready = !stays_down;
+    }
+
+    /// Ends a pod's container with exit code 1. It then restarts or stays down.
+    pub fn crash(&mut self, index: usize, stays_down: bool) {
+        self.kill(index, stays_down);
+        self.pods[index].crashed = self.pods[index].killed.take();
     }
 
     pub fn plan(&mut self) -> Plan {
@@ -292,18 +414,39 @@ impl Scene {
         let webhook_fault = (!self.lease_is_fresh).then_some("the Lease is stale");
         let facts =
             Facts { now: self.now, fleet: &self.fleet, usage: &usage, webhook_fault, kubernetes_minor: self.minor };
-        plan(&self.world, &vpa, Ledger::read(&vpa), &self.settings, &self.update, facts)
+        plan(&self.world, &vpa, self.state.clone(), &self.settings, &self.update, facts)
     }
 
-    /// Stores a plan's ledger and counts its outcome.
+    /// Writes annotations on the VPA, or removes them.
+    pub fn store(&mut self, annotations: impl IntoIterator<Item = (&'static str, Option<String>)>) {
+        let all = self.vpa["metadata"]["annotations"].as_object_mut().unwrap();
+        for (key, value) in annotations {
+            all.remove(key);
+            all.extend(value.map(|value| (key.to_owned(), value.into())));
+        }
+    }
+
+    /// Forgets all that the updater has not stored.
+    pub fn restart_updater(&mut self) {
+        self.fleet = SharedState::default();
+        self.state = VpaState::read(&self.observe());
+    }
+
+    /// Stores a plan's state and counts its outcome.
     pub fn record(&mut self, plan: &Plan) {
-        self.vpa["metadata"]["annotations"][UPDATER_STATE] = plan.ledger.annotation().unwrap_or_default().into();
+        self.store(plan.ledger.annotations());
+        self.state = plan.ledger.clone();
         let vpa = self.world.space("ns").vpa("web").unwrap();
         plan.outcome.iter().for_each(|outcome| self.fleet.record(vpa, outcome, self.now));
     }
 
     pub fn take_step(&mut self, pod: &Pod, step: &Step) {
         self.fleet.begin(pod, step, &self.update, self.now);
+        self.apply(pod, step);
+    }
+
+    /// What the API server does for a step.
+    pub fn apply(&mut self, pod: &Pod, step: &Step) {
         let index = self.pods.iter().position(|replica| *replica.name == *pod.meta.name).unwrap();
         let mut mark = |marks: &Marks| {
             for (key, value) in marks {

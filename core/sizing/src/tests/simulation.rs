@@ -12,6 +12,7 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use serde_json::json;
 
+use super::driver::{Driver, Fault};
 use super::scene::*;
 use crate::plan::{Cause, Step};
 
@@ -24,6 +25,7 @@ struct Run {
     seed: u64,
     dice: StdRng,
     scene: Scene,
+    driver: Driver,
     /// What each pod needs, in millicores and mebibytes.
     load: (i64, i64),
     /// The stand-in recommender's floor after kills, in mebibytes.
@@ -80,6 +82,9 @@ impl Run {
                 ["cpu", "memory"].map(|name| json!({ "resourceName": name, "restartPolicy": "RestartContainer" }));
             scene.container_extras = json!({ "resizePolicy": policies });
         }
+        if seed % 3 == 1 {
+            scene.update.trial_period = MINUTE * 10;
+        }
         let windowed = dice.random_ratio(1, 4);
         if windowed {
             scene.annotate("maintenance-window", WINDOW);
@@ -87,6 +92,7 @@ impl Run {
         Self {
             seed,
             dice,
+            driver: Driver::new(&mut scene),
             scene,
             load: (200, 200),
             floor: 0,
@@ -189,29 +195,24 @@ impl Run {
 
     fn update(&mut self) {
         if self.dice.random_ratio(self.failing_calls, 200) {
-            self.scene.fleet = Default::default();
+            self.driver.restart(&mut self.scene);
             self.disruptions.clear();
         }
-        let mut plan = self.scene.plan();
         self.last_wave = std::mem::take(&mut self.wave);
         let template = self.scene.template.requests;
         let was_useless = !self.last_wave.is_empty() && self.last_wave.iter().all(|size| size.requests != template);
         if was_useless && !self.scene.webhook_sizes && self.scene.pods.len() == self.scene.replicas {
             self.last_useless_wave = Some(self.scene.now);
         }
-        for (pod, step) in plan.steps.clone() {
-            if !matches!(step, Step::Evict { .. } | Step::Resize { .. } | Step::Mark(_)) {
-                continue;
-            }
+        self.driver.wake(&mut self.scene);
+        while let Some(change) = self.driver.next_change(&mut self.scene) {
             if self.dice.random_ratio(self.failing_calls, 100) {
-                self.scene.fleet.failed(&pod, &step, Duration::from_secs(10), self.scene.now);
-                plan.ledger.forget(&pod);
+                self.driver.make(&mut self.scene, change, Some(Fault::Refused));
                 continue;
             }
-            self.check(&pod, &step);
-            self.scene.take_step(&pod, &step);
+            self.check(&change.pod, &change.step);
+            self.driver.make(&mut self.scene, change, None);
         }
-        self.scene.record(&plan);
     }
 
     fn check(&mut self, pod: &Pod, step: &Step) {
@@ -243,14 +244,14 @@ impl Run {
                 "too few are left: {context}"
             );
         }
-        assert!(cause.is_cure() || scene.replicas >= 2, "a lone pod: {context}");
+        assert!(cause.is_urgent() || scene.replicas >= 2, "a lone pod: {context}");
         assert!(
-            cause.is_cure() || !self.windowed || WINDOW.parse::<Windows>().unwrap().contains(now),
+            cause.is_urgent() || !self.windowed || WINDOW.parse::<Windows>().unwrap().contains(now),
             "the window: {context}"
         );
         self.disruptions.retain(|at| elapsed(*at, now) < MINUTE);
         self.disruptions.push(now);
-        let burst = if cause.is_cure() { 2 * BURST } else { BURST };
+        let burst = if cause.is_urgent() { 2 * BURST } else { BURST };
         for (index, since) in self.disruptions.iter().enumerate() {
             let allowed = f64::from(burst) + elapsed(*since, now).as_secs_f64() * RATE;
             assert!((self.disruptions.len() - index) as f64 <= allowed, "the rate: {context}");
@@ -264,7 +265,7 @@ impl Run {
         let backed_off = self.last_useless_wave.is_none_or(|at| elapsed(at, scene.now) >= MINUTE * 5);
         assert!(backed_off, "no back-off: {context}");
         // Replacements come a round after their wave, and are Ready a round later still.
-        let may_overtake = cause.is_cure() || pod.ready_since().is_none();
+        let may_overtake = cause.is_urgent() || pod.ready_since().is_none();
         assert!(self.last_wave.is_empty() || may_overtake, "the last replacements are not Ready: {context}");
         let all = scene.pods.clone();
         scene.pods.retain(|other| *other.name != *pod.meta.name);
@@ -297,7 +298,8 @@ impl Run {
                 usage.is_some_and(|usage| Some(usage.scale(115, 100)) <= new.limits.memory),
                 "into an OOM: {context}"
             );
-            assert!(self.scene.vpa["status"]["conditions"][0]["status"] != "True", "on little history: {context}");
+            let vpa = self.scene.world.space("ns").vpa("web").unwrap();
+            assert!(vpa.holds("LowConfidence").is_none(), "on little history: {context}");
         }
     }
 
@@ -316,16 +318,16 @@ impl Run {
         let context = format!(
             "seed {}: {:#?}",
             self.seed,
-            self.scene.plan().steps.iter().map(|(_, step)| step).collect::<Vec<_>>()
+            self.driver.plan.steps.iter().map(|(_, step)| step).collect::<Vec<_>>()
         );
         assert_eq!(self.scene.evictions + self.scene.resizes, actions, "no rest: {context}");
         assert_eq!(self.scene.pods.len(), self.scene.replicas, "a replica is lost: {context}");
         // Whatever is still wrong has a stated reason.
-        let (target, plan) = (Cpu.amount(self.load.0 * 115 / 100), self.scene.plan());
+        let target = Cpu.amount(self.load.0 * 115 / 100);
         let is_well =
             |pod: &Replica| pod.ready && (target.scale(9, 10)..=target.scale(2, 1)).contains(&pod.running.request(Cpu));
         assert!(
-            self.scene.pods.iter().all(is_well) || !plan.conditions().is_empty(),
+            self.scene.pods.iter().all(is_well) || !self.driver.plan.conditions().is_empty(),
             "{context} {:#?}",
             self.scene.pods
         );
