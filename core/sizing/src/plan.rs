@@ -13,6 +13,7 @@ mod eviction;
 mod facts;
 mod kubelet;
 mod marks;
+mod need;
 mod obstacle;
 mod oom_recovery;
 mod pending;

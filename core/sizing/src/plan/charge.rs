@@ -30,8 +30,8 @@ impl Planner<'_> {
         Err(Reason::StaleCache.because(format!("{rule}; see the updater's log")))
     }
 
-    /// Takes one disruption from the budget, or says why there is none to take.
-    pub(super) fn charge(&mut self, pod: &Pod, disruption: Disruption, cause: Cause) -> Result<(), Hold> {
+    /// Checks the rules that the user has set for disruptions.
+    pub(super) fn check_permitted(&mut self, pod: &Pod, disruption: Disruption, cause: Cause) -> Result<(), Hold> {
         let now = self.facts.now;
         if disruption == Disruption::Restart && pod.runs_to_completion() && !cause.is_urgent() {
             return Err(Reason::CannotResize.because("the resize would restart a container that runs to completion"));
@@ -46,6 +46,13 @@ impl Planner<'_> {
         {
             return Err(Reason::MaintenanceWindow.because(format!("disruptions are confined to {window}")));
         }
+        Ok(())
+    }
+
+    /// Takes one disruption from the budget, or says why there is none to take.
+    pub(super) fn charge(&mut self, pod: &Pod, disruption: Disruption, cause: Cause) -> Result<(), Hold> {
+        let now = self.facts.now;
+        self.check_permitted(pod, disruption, cause)?;
         if cause != Cause::FailedCure {
             self.budget.check_tolerance(pod)?;
         }

@@ -44,13 +44,22 @@ impl<'a> Planner<'a> {
         self.check_min_replicas(pod, Disruption::Eviction, due.cause)?;
         self.check_protections(case, due.cause)?;
         self.check_trial(case, due)?;
-        let node = self.check_room(case, due.cause)?;
+        self.check_not_draining(pod)?;
+        // A node is asked for only if nothing else would stand in the way when it has come.
+        let room = match self.check_room(case, due.cause) {
+            Err(hold) if hold.reason != Reason::AwaitingNode => return Err(hold),
+            room => room,
+        };
         if !self.is_repaired_by_template(case, due.cause) {
             self.check_back_off()?;
             if due.cause != Cause::Restore {
                 self.check_webhook()?;
             }
         }
+        if room.is_err() {
+            self.check_permitted(pod, Disruption::Eviction, due.cause)?;
+        }
+        let node = room?;
         self.check_wave_size(pod, due.cause)?;
         if let Some(earlier) = self.unready_predecessor(pod) {
             let rule = format!("its StatefulSet would not replace it until {} is Ready", earlier.meta.name);

@@ -82,7 +82,8 @@ impl<'a> Planner<'a> {
     fn patience(&self, pod: &Pod, unschedulable: &Unschedulable) -> Duration {
         let request = Request::pending(self.sizer.world, pod);
         let is_node_coming = arriving_nodes(self.sizer.world, &request, self.facts.now).next().is_some();
-        let may_get_node = self.can_add_nodes() && request.tied_to().is_none();
+        let can_add_node = self.has_largest_node() || self.group_for(pod, &specs(pod)).is_some();
+        let may_get_node = can_add_node && request.tied_to().is_none();
         // Pods that are being deleted still take room, for as long as their grace period.
         let is_room_coming = unschedulable.nominated || self.fits_when_siblings_have_left(&request);
         if is_node_coming || may_get_node || is_room_coming { PATIENCE_FOR_NODE } else { PATIENCE }

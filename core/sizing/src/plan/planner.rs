@@ -102,12 +102,17 @@ impl<'a> Planner<'a> {
         let mut cases: Vec<_> = placed.map(|pod| self.assess(pod, Turn::Follows)).collect();
         cases.sort_by(|a, b| b.urgency().cmp(&a.urgency()).then_with(|| a.pod.meta.name.cmp(&b.pod.meta.name)));
         self.plan.capped = self.capped(&cases);
+        let mut waiting_for_room = Vec::new();
         for case in cases {
             let case = if self.may_lead_trial(&case) { self.assess(case.pod, Turn::Leads) } else { case };
             let step = self.step(&case);
             self.open_trial(&case, &step);
+            if self.waits_for_room(&case, &step) {
+                waiting_for_room.push(&**case.pod);
+            }
             self.plan.steps.push((case.pod.clone(), step));
         }
+        self.state_need(waiting_for_room);
         self.open_wave();
         self.plan.ledger.sizes = self.sizer.known;
         self.plan

@@ -10,6 +10,9 @@ use super::shared::Claim;
 use super::step::{Cause, Hold, Reason};
 use super::wave::totals;
 
+const ADD_A_NODE: &str =
+    "add one, run podfit-nodes, or set --largest-node-cpu and --largest-node-memory if another node autoscaler will";
+
 /// The pod that a claim stands for. `None` for a DaemonSet's pod whose node is no longer known.
 fn request(world: &World, claim: &Claim) -> Option<Request> {
     let pod = &claim.pod;
@@ -52,10 +55,16 @@ impl<'a> Planner<'a> {
             // A pod that has no node loses nothing.
             _ if cause == Cause::Unschedulable => Ok(None),
             Fit::Unknown(Doubt::NoNodes) => Ok(None),
-            Fit::No(unfit) if self.new_node_would_help(&request, &unfit) => Ok(None),
             Fit::No(unfit) => {
-                let remedy = "add one, or set --largest-node-cpu and --largest-node-memory if a node autoscaler will";
-                Err(Reason::NoRoom.because(format!("no node has room for the replacement ({unfit}); {remedy}")))
+                let would_help = self.new_node_would_help(&request, &unfit);
+                let lack = format!("no node has room for the replacement ({unfit})");
+                match self.group_for(pod, resources) {
+                    Some(group) if would_help => {
+                        Err(Reason::AwaitingNode.because(format!("{lack}, so it waits for a node of {}", group.name)))
+                    }
+                    None if would_help && self.has_largest_node() => Ok(None),
+                    _ => Err(Reason::NoRoom.because(format!("{lack}; {ADD_A_NODE}"))),
+                }
             }
             unknown @ Fit::Unknown(_) => {
                 Err(Reason::NoRoom.because(format!("the replacement does not fit where the pod is now, and {unknown}")))
@@ -63,7 +72,7 @@ impl<'a> Planner<'a> {
         }
     }
 
-    pub(super) fn can_add_nodes(&self) -> bool {
+    pub(super) fn has_largest_node(&self) -> bool {
         self.sizer.settings.largest_node() != ByResource::default()
     }
 
@@ -72,8 +81,7 @@ impl<'a> Planner<'a> {
         let breaks = |test: fn(&Rule) -> bool| unfit.rules.keys().any(test);
         let has_local_volume = breaks(|rule| matches!(rule, Rule::VolumeLocation(_)))
             && usable_nodes(self.sizer.world, request).nth(1).is_none();
-        self.can_add_nodes()
-            && request.tied_to().is_none()
+        request.tied_to().is_none()
             && !has_local_volume
             && !breaks(|rule| matches!(rule, Rule::ClaimNotBound(_) | Rule::ClaimInUse(_) | Rule::Gated))
     }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use jiff::Timestamp;
 use podfit_api::annotations::{KNOWN_SIZES, TALLY, UPDATER_STATE};
+use podfit_api::need::{NEEDS_ROOM, Need};
 use podfit_api::slim::Pod;
 use podfit_api::tally::Tally;
 use podfit_api::vpa::Vpa;
@@ -23,6 +24,8 @@ pub struct VpaState {
     pub sizes: KnownSizes,
     #[serde(skip)]
     pub tally: Tally,
+    #[serde(skip)]
+    pub(super) need: Option<Need>,
     /// The room that replacements will take. It is worked out again in each plan.
     #[serde(skip)]
     pub(super) claims: Vec<Claim>,
@@ -39,6 +42,7 @@ impl VpaState {
             evictions: evictions.unwrap_or_default(),
             sizes: KnownSizes::read(vpa),
             tally: Tally::read(vpa),
+            need: vpa.annotation(NEEDS_ROOM).and_then(|text| serde_json::from_str(text).ok()),
             ..Self::default()
         }
     }
@@ -52,13 +56,15 @@ impl VpaState {
     }
 
     /// All the annotations that store it. `None` removes one.
-    pub fn annotations(&self) -> [(&'static str, Option<String>); 3] {
-        [(UPDATER_STATE, self.annotation()), (KNOWN_SIZES, self.sizes.annotation()), (TALLY, self.tally.annotation())]
+    pub fn annotations(&self) -> [(&'static str, Option<String>); 4] {
+        [
+            (NEEDS_ROOM, self.need.as_ref().and_then(|need| serde_json::to_string(need).ok())),
+            (UPDATER_STATE, self.annotation()), (KNOWN_SIZES, self.sizes.annotation()), (TALLY, self.tally.annotation())]
     }
 
     /// Whether a difference from `stored` must be written before any pod is changed. The tally can wait.
     pub fn is_ahead_of(&self, stored: &Self) -> bool {
-        self.evictions != stored.evictions || self.sizes != stored.sizes
+        self.evictions != stored.evictions || self.sizes != stored.sizes || self.need != stored.need
     }
 
     /// Whether a failed wave still keeps the VPA from evicting.

@@ -97,6 +97,7 @@ pub enum Reason {
     MaintenanceWindow,
     Observing,
     ResizeDeferred,
+    AwaitingNode,
     AwaitingReplacement,
     OnTrial,
     TooFewReady,
@@ -134,6 +135,7 @@ impl Reason {
             Self::MaintenanceWindow => "MaintenanceWindow",
             Self::Observing => "Observing",
             Self::ResizeDeferred => "ResizeDeferred",
+            Self::AwaitingNode => "AwaitingNode",
             Self::AwaitingReplacement => "AwaitingReplacement",
             Self::OnTrial => "OnTrial",
             Self::TooFewReady => "TooFewReady",
@@ -149,6 +151,7 @@ impl Reason {
             Self::MaintenanceWindow
                 | Self::Observing
                 | Self::ResizeDeferred
+                | Self::AwaitingNode
                 | Self::AwaitingReplacement
                 | Self::OnTrial
                 | Self::TooFewReady
@@ -171,7 +174,7 @@ impl Reason {
             Self::CannotResize | Self::NeverEvicted | Self::ResizeUnanswered => 4,
             Self::MinReplicas | Self::EvictionRequirements => 5,
             Self::MemoryInUse | Self::NoFreshUsage | Self::RecentOomKill | Self::LowConfidence | Self::RunningJob => 6,
-            Self::MaintenanceWindow | Self::Observing | Self::ResizeDeferred => 7,
+            Self::MaintenanceWindow | Self::Observing | Self::ResizeDeferred | Self::AwaitingNode => 7,
             Self::AwaitingReplacement => 8,
             Self::OnTrial | Self::TooFewReady | Self::RateLimited | Self::Starting => 9,
         }

@@ -1,5 +1,6 @@
 //! The most that any node could give a pod.
 
+use podfit_api::need::{Offer, OfferedGroup};
 use podfit_api::slim::Pod;
 use podfit_api::{Amount, ByResource, Resource, Resources};
 use podfit_scheduling::{Request, usable_nodes};
@@ -10,7 +11,16 @@ use super::purpose::Purpose;
 use super::result::Cap;
 use super::sizer::Sizer;
 
-impl Sizer<'_> {
+impl<'a> Sizer<'a> {
+    /// The node groups that admit the pod, and that the node autoscaler can grow now.
+    pub(crate) fn growing_groups<'p>(&self, pod: &'p Pod) -> impl Iterator<Item = &'p OfferedGroup> + use<'p>
+    where
+        'a: 'p,
+    {
+        let (offer, now): (Option<&'p Offer>, _) = (self.world.offer(), self.now);
+        offer.into_iter().flat_map(move |offer| offer.groups_for(pod, now)).filter(|group| group.unavailable.is_none())
+    }
+
     /// The size of the largest node that the pod may use or that can be added, if the pod wants more than that. With no such
     /// node there is no ceiling. It uses only what the webhook knows, so that the updater foresees what the webhook does.
     ///
@@ -46,7 +56,9 @@ impl Sizer<'_> {
             }
             largest = largest.max(Some((holds_other, node.room[resource])));
         }
-        let addable = if is_node_bound(pod) { None } else { self.settings.largest_node()[resource] };
+        let offered = self.growing_groups(pod).map(OfferedGroup::room).filter(|room| room[other] >= other_needs);
+        let addable = offered.map(|room| room[resource]).max().max(self.settings.largest_node()[resource]);
+        let addable = if is_node_bound(pod) { None } else { addable };
         let amount = largest.map(|(_, room)| room).max(addable)?;
         let rule = format!(
             "the largest node that the pod may use has {} beside its DaemonSets (see --largest-node-{resource})",

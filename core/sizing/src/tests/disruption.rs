@@ -149,9 +149,7 @@ fn a_deferred_resize_is_given_five_minutes_from_its_own_condition() {
 
 fn owned_by(mode: &str, kind: &str, replicas: usize) -> Scene {
     let mut scene = due(mode, replicas);
-    scene.pod_extras =
-        json!({ "metadata": { "ownerReferences": [{ "kind": kind, "name": "web", "controller": true }] } });
-    scene.vpa["spec"]["targetRef"]["kind"] = kind.into();
+    scene.owned_by(kind);
     scene
 }
 

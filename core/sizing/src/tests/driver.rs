@@ -26,6 +26,8 @@ pub struct Driver {
     pub frozen: Option<World>,
     /// Whether reads of usage are never answered.
     pub metrics_hang: bool,
+    /// The updater is killed, and starts again, when it has made this many more writes.
+    pub dies_after: Option<usize>,
     pub plan: Plan,
     pub findings: Vec<Finding>,
 }
@@ -65,6 +67,7 @@ impl Driver {
             last_seen: (0, vpa),
             frozen: None,
             metrics_hang: false,
+            dies_after: None,
             plan: Plan::default(),
             findings: Vec::new(),
         }
@@ -72,7 +75,7 @@ impl Driver {
 
     /// Kills the updater, with the calls that it has not made yet, and starts another.
     pub fn restart(&mut self, scene: &mut Scene) {
-        *self = Self { findings: std::mem::take(&mut self.findings), ..Self::new(scene) };
+        *self = Self { findings: std::mem::take(&mut self.findings), metrics_hang: self.metrics_hang, ..Self::new(scene) };
     }
 
     pub fn tell(&mut self, event: Event) {
@@ -99,6 +102,14 @@ impl Driver {
                 }
                 continue;
             };
+            if matches!(call, Call::Store { .. } | Call::Change { .. } | Call::WriteConditions { .. }) {
+                if self.dies_after == Some(0) {
+                    self.restart(scene);
+                    self.wake(scene);
+                    continue;
+                }
+                self.dies_after = self.dies_after.map(|calls| calls - 1);
+            }
             if let Call::Change { vpa, pod, step } = call {
                 return Some(Change { vpa, pod, step });
             }

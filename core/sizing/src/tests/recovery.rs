@@ -51,9 +51,7 @@ fn the_evictions_of_one_wave_do_not_count_on_the_same_room() {
 /// A StatefulSet that creates a pod only while those before it are Ready.
 fn ordered(replicas: usize) -> Scene {
     let mut scene = Scene::new("Recreate", replicas, "100m", "256Mi/256Mi");
-    let owners = json!([{ "kind": "StatefulSet", "name": "web", "controller": true }]);
-    scene.pod_extras = json!({ "metadata": { "ownerReferences": owners } });
-    scene.vpa["spec"]["targetRef"]["kind"] = "StatefulSet".into();
+    scene.owned_by("StatefulSet");
     let spec = json!({ "replicas": replicas, "podManagementPolicy": "OrderedReady" });
     scene.put("StatefulSet", "web", json!({ "spec": spec }));
     scene

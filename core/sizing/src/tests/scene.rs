@@ -44,7 +44,19 @@ pub fn merge(base: &mut Value, patch: Value) {
     }
 }
 
-#[derive(Clone, Debug, Default)]
+/// For [`Scene::container_extras`].
+pub fn restarts_on_resize() -> Value {
+    let policies = ["cpu", "memory"].map(|name| json!({ "resourceName": name, "restartPolicy": "RestartContainer" }));
+    json!({ "resizePolicy": policies })
+}
+
+/// For [`Scene::pod_extras`].
+pub fn one_for_each_node() -> Value {
+    let term = json!({ "topologyKey": "kubernetes.io/hostname", "labelSelector": { "matchLabels": { "app": "web" } } });
+    json!({ "spec": { "affinity": { "podAntiAffinity": { "requiredDuringSchedulingIgnoredDuringExecution": [term] } } } })
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Replica {
     pub name: String,
     pub created: Timestamp,
@@ -75,6 +87,8 @@ pub struct Replica {
 
 /// A pod as the API server last served it.
 struct Served {
+    /// What `json` was made from.
+    from: (Replica, Value, Value),
     json: Value,
     version: u64,
     ready: bool,
@@ -112,7 +126,7 @@ pub struct Scene {
     served: HashMap<String, Served>,
     last_version: u64,
     /// Each object's JSON, by kind and name.
-    objects: BTreeMap<(String, String), String>,
+    objects: BTreeMap<(String, String), Value>,
 }
 
 impl Scene {
@@ -151,11 +165,10 @@ impl Scene {
         scene
     }
 
-    pub fn put(&mut self, kind: &str, name: &str, mut json: Value) {
-        merge(&mut json, json!({ "metadata": { "namespace": "ns", "name": name } }));
-        let (key, json) = ((kind.to_owned(), name.to_owned()), json.to_string());
+    pub fn put(&mut self, kind: &str, name: &str, json: Value) {
+        let key = (kind.to_owned(), name.to_owned());
         if self.objects.get(&key) != Some(&json) {
-            self.world.apply(Object::parse_detailed(Kind::named(kind).unwrap(), &json).unwrap());
+            self.world.apply(parse(kind, name, json.clone()));
             self.objects.insert(key, json);
         }
     }
@@ -168,8 +181,8 @@ impl Scene {
     /// A copy of the world that later changes do not reach.
     pub fn snapshot(&self) -> World {
         let mut world = World::default();
-        for ((kind, _), json) in &self.objects {
-            world.apply(Object::parse_detailed(Kind::named(kind).unwrap(), json).unwrap());
+        for ((kind, name), json) in &self.objects {
+            world.apply(parse(kind, name, json.clone()));
         }
         world
     }
@@ -198,6 +211,16 @@ impl Scene {
         );
     }
 
+    /// Gives the pods another controller, and makes it the VPA's target.
+    pub fn owned_by(&mut self, kind: &str) {
+        let owners = json!([{ "kind": kind, "name": "web", "controller": true }]);
+        self.pod_extras = json!({ "metadata": { "ownerReferences": owners } });
+        self.vpa["spec"]["targetRef"]["kind"] = kind.into();
+        if Kind::named(kind).is_some() {
+            self.put(kind, "web", json!({}));
+        }
+    }
+
     pub fn policy(&mut self, mut policy: Value) {
         policy["containerName"] = "*".into();
         self.vpa["spec"]["resourcePolicy"] = json!({ "containerPolicies": [policy] });
@@ -222,8 +245,10 @@ impl Scene {
     }
 
     pub fn low_confidence(&mut self, low: bool) {
-        self.vpa["status"]["conditions"] =
-            json!([{ "type": "LowConfidence", "status": if low { "True" } else { "False" } }]);
+        let mut conditions = self.vpa["status"]["conditions"].as_array().cloned().unwrap_or_default();
+        conditions.retain(|condition| condition["type"] != "LowConfidence");
+        conditions.insert(0, json!({ "type": "LowConfidence", "status": if low { "True" } else { "False" } }));
+        self.vpa["status"]["conditions"] = conditions.into();
     }
 
     pub fn pass(&mut self, time: Duration) {
@@ -263,6 +288,13 @@ impl Scene {
 
     fn serve(&mut self, pod: &Replica) {
         let earlier = self.served.get(&pod.name);
+        let is_same = |(replica, of_pod, of_container): &(Replica, Value, Value)| {
+            replica == pod && *of_pod == self.pod_extras && *of_container == self.container_extras
+        };
+        if earlier.is_some_and(|earlier| is_same(&earlier.from)) {
+            return;
+        }
+        let from = (pod.clone(), self.pod_extras.clone(), self.container_extras.clone());
         let ready_changed = match earlier {
             Some(earlier) if earlier.ready == pod.ready => earlier.ready_changed,
             Some(_) => self.now,
@@ -271,10 +303,12 @@ impl Scene {
         let mut json = self.json(pod, ready_changed);
         if earlier.is_none_or(|earlier| earlier.json != json) {
             self.last_version += 1;
-            let served = Served { json: json.clone(), version: self.last_version, ready: pod.ready, ready_changed };
+            let served = Served { from, json: json.clone(), version: self.last_version, ready: pod.ready, ready_changed };
             self.served.insert(pod.name.clone(), served);
             json["metadata"]["resourceVersion"] = self.last_version.to_string().into();
             self.put("Pod", &pod.name, json);
+        } else if let Some(served) = self.served.get_mut(&pod.name) {
+            served.from = from;
         }
     }
 
@@ -493,6 +527,11 @@ impl Scene {
     pub fn sizes(&self, resource: Resource) -> Vec<String> {
         self.pods.iter().map(|pod| pod.spec.readable(resource)).collect()
     }
+}
+
+fn parse(kind: &str, name: &str, mut json: Value) -> Object {
+    merge(&mut json, json!({ "metadata": { "namespace": "ns", "name": name } }));
+    Object::parse_detailed(Kind::named(kind).unwrap(), &json.to_string()).unwrap()
 }
 
 pub fn reason(plan: &Plan) -> Option<Reason> {

@@ -10,7 +10,6 @@ use podfit_api::slim::Pod;
 use podfit_api::{Amount, Resources, Windows};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
-use serde_json::json;
 
 use super::driver::{Driver, Fault};
 use super::scene::*;
@@ -78,9 +77,7 @@ impl Run {
         scene.minor = if dice.random_ratio(1, 4) { 33 } else { 34 };
         (scene.update.eviction_rate_limit, scene.update.eviction_rate_burst) = (RATE, BURST);
         if seed % 8 < 3 {
-            let policies =
-                ["cpu", "memory"].map(|name| json!({ "resourceName": name, "restartPolicy": "RestartContainer" }));
-            scene.container_extras = json!({ "resizePolicy": policies });
+            scene.container_extras = restarts_on_resize();
         }
         if seed % 3 == 1 {
             scene.update.trial_period = MINUTE * 10;

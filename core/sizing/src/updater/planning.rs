@@ -166,7 +166,8 @@ impl Updater {
 
         let awaits_usage = self.read_usage(key, &plan, now);
         let has = |test: fn(&Step) -> bool| plan.steps.iter().any(|(_, step)| test(step));
-        if !is_lease_known && has(|step| matches!(step, Step::Evict { .. })) {
+        let awaits_node = |step: &Step| step.hold().is_some_and(|hold| hold.reason == Reason::AwaitingNode);
+        if !is_lease_known && (has(|step| matches!(step, Step::Evict { .. })) || has(awaits_node)) {
             self.webhook.waiting.insert(key.clone());
             if self.webhook.ask(now) {
                 self.calls.push(Call::ReadWebhookLease);
@@ -208,7 +209,7 @@ impl Updater {
             let held_by = plan.hold().map(|(_, hold)| hold.reason);
             // Room and the webhook can come back without any event that concerns this VPA.
             let recheck = match held_by {
-                Some(Reason::WebhookUnavailable | Reason::AwaitingReplacement) => Some(LEASE_READING),
+                Some(Reason::WebhookUnavailable | Reason::AwaitingReplacement | Reason::AwaitingNode) => Some(LEASE_READING),
                 _ => None,
             };
             let close_watch = plan.cpu_interval.filter(|interval| *interval <= USAGE_READING);
