@@ -19,8 +19,8 @@ use rustls::pki_types::PrivatePkcs8KeyDer;
 use rustls::pki_types::pem::PemObject;
 use time::OffsetDateTime;
 
-use crate::Error;
 use crate::certificate::{Certificate, Identity};
+use crate::error::Error;
 
 /// Certificates are valid from this long before they are made, for an API server whose clock is behind.
 const BACKDATING: SignedDuration = SignedDuration::from_hours(1);
@@ -109,7 +109,8 @@ fn params(hosts: &[String], name: &str, from: Timestamp, to: Timestamp) -> Resul
     };
     let mut params = CertificateParams::new(hosts)?;
     params.distinguished_name.push(DnType::CommonName, name);
-    (params.not_before, params.not_after) = (time(from)?, time(to)?);
+    params.not_before = time(from)?;
+    params.not_after = time(to)?;
     Ok(params)
 }
 

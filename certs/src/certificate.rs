@@ -67,7 +67,7 @@ pub(crate) struct Identity {
 
 impl Identity {
     pub fn new(chain: Vec<Certificate>, key: PrivateKeyDer<'static>) -> Result<Self, String> {
-        match CertifiedKey::from_der(chain.iter().map(Certificate::der).collect(), key, &crate::provider()) {
+        match CertifiedKey::from_der(chain.iter().map(Certificate::der).collect(), key, &crate::provider::provider()) {
             Ok(key) => Ok(Self { chain, key: Arc::new(key) }),
             Err(rustls::Error::InconsistentKeys(_)) => Err("it is not the certificate's key".into()),
             Err(error) => Err(error.to_string()),

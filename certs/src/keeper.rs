@@ -4,17 +4,20 @@ use std::convert::Infallible;
 use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use jiff::Timestamp;
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 
 use crate::certificate::{Identity, Offer};
+use crate::error::Error;
+use crate::registration::Registration;
 use crate::rollover::Rollover;
-use crate::{Error, Registration, Source};
+use crate::source::Source;
 
 /// The wait before the first retry, which doubles up to the interval.
 const FIRST_RETRY: Duration = Duration::from_millis(200);
-/// A short-lived authority is looked at this often in its life, which is five times in each overlap.
+/// An authority is checked at least this many times in its life. That is five times while it overlaps with its successor.
 const CHECKS_PER_LIFETIME: u32 = 30;
 
 /// Keeps one server's certificate current.
@@ -22,6 +25,8 @@ pub struct Keeper {
     source: Source,
     registration: Option<Registration>,
     offer: Option<Offer>,
+    /// Whether the files have an authority that is not in the registration yet.
+    has_new_authority: bool,
     rollover: Rollover,
     resolver: Arc<Resolver>,
 }
@@ -33,7 +38,7 @@ pub struct Resolver(RwLock<Option<Identity>>);
 impl Keeper {
     /// Without a registration, someone else sees to it that the API server trusts the source.
     pub fn new(source: Source, registration: Option<Registration>) -> Self {
-        Self { source, registration, offer: None, rollover: Rollover::default(), resolver: Arc::default() }
+        Self { source, registration, offer: None, has_new_authority: false, rollover: Rollover::default(), resolver: Arc::default() }
     }
 
     /// For `ServerConfig::with_cert_resolver`.
@@ -47,11 +52,17 @@ impl Keeper {
         if let Source::Shared(shared) = &self.source {
             interval = interval.min(shared.lifetime / CHECKS_PER_LIFETIME);
         }
-        let mut retry = FIRST_RETRY;
+        let backoff =
+            ExponentialBuilder::new().with_min_delay(FIRST_RETRY).with_max_delay(interval).without_max_times();
+        let mut retries = backoff.build();
         loop {
             let outcome = self.check().await;
-            let pause;
-            (pause, retry) = if outcome.is_ok() { (interval, FIRST_RETRY) } else { (retry, interval.min(retry * 2)) };
+            let pause = if outcome.is_ok() {
+                retries = backoff.build();
+                interval
+            } else {
+                retries.next().unwrap_or(interval)
+            };
             match outcome {
                 Err(conflict @ Error::Conflict(_)) => tracing::debug!("{conflict}"),
                 outcome => report(outcome),
@@ -62,7 +73,10 @@ impl Keeper {
 
     async fn check(&mut self) -> Result<Timestamp, Error> {
         let (offer, read) = match self.source.offer(self.offer.as_ref(), Timestamp::now()).await {
-            Ok(offer) => (&*self.offer.insert(offer), Ok(())),
+            Ok(offer) => {
+                self.note_changes(&offer);
+                (&*self.offer.insert(offer), Ok(()))
+            }
             // The registration is kept up even while the source is unreadable.
             Err(error) => match &self.offer {
                 Some(last) => (last, Err(error)),
@@ -76,8 +90,23 @@ impl Keeper {
         self.resolver.serve(self.rollover.identity(offer, Timestamp::now()));
         let trusted = registration.publish(|published| self.rollover.authorities(published, offer, Timestamp::now()));
         let trusted = trusted.await?;
+        if std::mem::take(&mut self.has_new_authority) {
+            tracing::info!("Successfully patched webhook with new client CA");
+        }
         self.rollover.published(trusted, Timestamp::now());
         read.and(Ok(self.rollover.serving().unwrap_or(offer).identity.expires()))
+    }
+
+    /// The log says it in the words of upstream's webhook, which its test suite looks for.
+    fn note_changes(&mut self, offer: &Offer) {
+        let (Source::Files(_), Some(last)) = (&self.source, &self.offer) else { return };
+        if last.identity != offer.identity {
+            tracing::info!("New certificate found, reloading");
+        }
+        if last.authorities != offer.authorities {
+            tracing::info!("New client CA found, reloading and patching webhook");
+            self.has_new_authority = true;
+        }
     }
 }
 

@@ -2,11 +2,13 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use k8s_openapi::api::rbac::v1::ClusterRole;
 use kube::api::{ApiResource, DynamicObject, Patch, PatchParams};
 use kube::{Api, Client};
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::{Certificate, Error};
+use crate::certificate::Certificate;
+use crate::error::Error;
 
 /// A webhook configuration or an APIService, kept as its manifest says. It is updated in place, so there is no gap.
 pub struct Registration {
@@ -14,6 +16,8 @@ pub struct Registration {
     manifest: Value,
     bundle_at: &'static str,
     applied: bool,
+    /// The name of the ClusterRole that owns the object.
+    owner: Option<String>,
     is_ours: Box<dyn Fn(&Value) -> bool + Send + Sync>,
 }
 
@@ -28,7 +32,7 @@ impl Registration {
         manifest["apiVersion"] = K::api_version(&()).into();
         manifest["kind"] = K::kind(&()).into();
         let api = Api::all_with(client, &ApiResource::erase::<K>(&()));
-        Self { api, manifest, bundle_at, applied: false, is_ours: Box::new(|_| true) }
+        Self { api, manifest, bundle_at, applied: false, owner: None, is_ours: Box::new(|_| true) }
     }
 
     /// Writes only while the live object, which is null if there is none, passes `is_ours`. This is for an object whose
@@ -37,12 +41,36 @@ impl Registration {
         Self { is_ours: Box::new(is_ours), ..self }
     }
 
+    /// Makes a ClusterRole the object's owner, so that Kubernetes deletes the two together.
+    pub fn owned_by(self, cluster_role: impl Into<String>) -> Self {
+        Self { owner: Some(cluster_role.into()), ..self }
+    }
+
+    /// Puts the owner's current UID into the manifest. If the owner cannot be read, the manifest keeps what it has.
+    async fn read_owner(&mut self) {
+        let Some(name) = &self.owner else { return };
+        let owners = match Api::<ClusterRole>::all(self.api.clone().into_client()).get_opt(name).await {
+            Ok(Some(role)) => json!([{
+                "apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "name": name, "uid": role.metadata.uid,
+            }]),
+            Ok(None) => json!([]),
+            Err(error) => {
+                if !self.applied {
+                    tracing::warn!("cannot read the ClusterRole {name}, so the registration has no owner yet: {error}");
+                }
+                return;
+            }
+        };
+        self.manifest["metadata"]["ownerReferences"] = owners;
+    }
+
     /// Has the object trust what `choose` makes of the authorities that it trusts now, and returns those. After the first
     /// time it writes only if something differs.
     pub(crate) async fn publish(
         &mut self,
         choose: impl FnOnce(&[Certificate]) -> Vec<Certificate>,
     ) -> Result<Vec<Certificate>, Error> {
+        self.read_owner().await;
         let name = self.manifest["metadata"]["name"].as_str().unwrap_or_default();
         let object = format!("{} {name}", self.manifest["kind"].as_str().unwrap_or_default());
         let failed = |error| Error::call(object.clone(), "get, create or patch", error);

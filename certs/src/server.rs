@@ -14,6 +14,8 @@ use rustls::ServerConfig;
 const PATIENCE: Duration = Duration::from_secs(10);
 /// Longer than the API server's 90 s, so that it is the one to close an idle connection, and never reuses a closing one.
 const IDLE: Duration = Duration::from_secs(120);
+/// What an HTTP/1.1 connection may buffer, which is also the largest request head. The library's default is 400 KiB.
+const READ_BUFFER: usize = 32 << 10;
 const PING_INTERVAL: Duration = Duration::from_secs(30);
 
 /// Serves HTTP/1.1 and HTTP/2 until `shutdown`, and then finishes the requests under way. Reading a body within a time
@@ -30,7 +32,7 @@ pub async fn serve(
         .map(|tls| tls.handshake_timeout(PATIENCE).acceptor(NoDelayAcceptor::new()))
         .first_request_timeout(PATIENCE)
         .handle(handle.clone());
-    server.http_builder().http1().header_read_timeout(IDLE);
+    server.http_builder().http1().header_read_timeout(IDLE).max_buf_size(READ_BUFFER);
     server.http_builder().http2().keep_alive_interval(PING_INTERVAL).keep_alive_timeout(PATIENCE);
     tokio::spawn(async move {
         shutdown.await;

@@ -11,9 +11,9 @@ use kube::{Api, Client};
 use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
 
-use crate::Error;
 use crate::authority::Succession;
 use crate::certificate::{Certificate, Identity, Offer};
+use crate::error::Error;
 
 /// The Secret's entries: PEM certificates, oldest first, and their PKCS #8 keys in the same order.
 const CERTIFICATES: &str = "ca.crt";

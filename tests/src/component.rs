@@ -87,7 +87,8 @@ fn default_flags(component: &str) -> Vec<String> {
             flags.extend(["--bind-address=127.0.0.1".into(), format!("--port={port}"), "--register-by-url".into()]);
             flags.extend(["--webhook-address=https://127.0.0.1".into(), format!("--webhook-port={port}")]);
         }
-        _ => flags.extend(["--bind-address=127.0.0.1".into(), format!("--port={}", free_port())]),
+        "hpa" => flags.extend(["--bind-address=127.0.0.1".into(), format!("--port={}", free_port())]),
+        _ => {}
     }
     flags
 }

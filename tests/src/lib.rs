@@ -27,6 +27,7 @@ mod node;
 mod object;
 mod pki;
 mod process;
+mod proxy;
 mod wait;
 
 use std::path::Path;
@@ -43,6 +44,7 @@ pub use node::{MetricsFault, Resizes, Script};
 pub use object::{GI, MI, Object, quantity};
 pub use pki::{Authority, Identity};
 pub use process::{Process, free_port, run, scratch_dir, tool};
+pub use proxy::{Proxy, Treatment};
 pub use serde_json::{Value, json};
 pub use wait::{holds, seconds, wait, wait_eq, wait_up_to};
 

@@ -6,10 +6,11 @@ use podfit_api::slim::Pod;
 use podfit_cluster::Cache;
 use podfit_cluster::flags::Scope;
 use podfit_sizing::Settings;
+use podfit_webhook::review::{Request, Verdict};
+use podfit_webhook::{pod, vpa};
 use serde_json::value::RawValue;
 
-use crate::review::{Request, Verdict};
-use crate::{heartbeat, pod, vpa};
+use crate::heartbeat;
 
 pub struct Admission {
     pub cache: Cache,
@@ -62,7 +63,7 @@ impl Admission {
         let space = world.space(namespace);
         Ok(match space.vpa_for(&pod) {
             Some(vpa) => pod::size(&world, vpa, &pod, &self.settings, Timestamp::now()).into(),
-            // A cache that is behind may lack the VPA, so it is no ground for a refusal.
+            // A cache that is behind may lack the VPA, so the pod is not refused.
             None if !self.cache.is_current() => Verdict::default(),
             None => pod::require_vpa(space, &pod).map(Verdict::from).unwrap_or_default(),
         })

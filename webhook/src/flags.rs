@@ -9,6 +9,7 @@ use clap::{Args, Parser, ValueEnum};
 use podfit_api::Amount;
 use podfit_api::duration::parse_positive;
 use podfit_cluster::flags::{Common, Features, Program, Scope};
+use podfit_cluster::webhook_lease;
 use podfit_sizing::Settings;
 
 /// Certificate files are always reloaded.
@@ -106,13 +107,16 @@ pub struct Registration {
     /// Labels for the registration, as key:value,…
     #[arg(long, value_name = "LABELS", default_value = "", hide_default_value = true, value_parser = labels)]
     pub webhook_labels: BTreeMap<String, String>,
+    /// A ClusterRole that owns the registration, so that the two are deleted together; none if empty
+    #[arg(long, value_name = "NAME", default_value = "", hide_default_value = true)]
+    pub registration_owner: String,
 }
 
 #[derive(Args, Debug)]
 #[command(next_help_heading = "Status Lease")]
 pub struct StatusLease {
     /// The Lease that tells the updater that new pods are being sized
-    #[arg(long, value_name = "NAME", default_value = "vpa-admission-controller", value_parser = name)]
+    #[arg(long, value_name = "NAME", default_value = webhook_lease::DEFAULT_NAME, value_parser = name)]
     pub status_lease_name: String,
     /// Its namespace, if not $NAMESPACE
     #[arg(long, value_name = "NAME", default_value = "", hide_default_value = true)]

@@ -6,6 +6,7 @@
 
 use std::time::Duration;
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
@@ -14,19 +15,19 @@ use kube::{Api, Client, ResourceExt};
 use podfit_api::vpa::{TargetRef, Vpa, VpaSpec};
 use podfit_cluster::flags::Scope;
 use podfit_cluster::{Cache, Runtime, cause};
+use podfit_webhook::patch;
+use podfit_webhook::review::{Request, Verdict};
 use prometheus_client::metrics::gauge::Gauge;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
 use crate::flags::Flags;
-use crate::patch;
-use crate::review::{Request, Verdict};
 
 const PROBE_NAME: &str = "podfit-webhook-probe";
 const PROBE_MARK: &str = "podfit.io/probed";
 /// The wait before the first retry, which doubles up to the interval.
-const FIRST_RETRY: Duration = Duration::from_millis(100);
-/// Failures are logged from this wait on. Those before it are a new registration taking effect.
+const FIRST_RETRY: Duration = Duration::from_millis(200);
+/// A failure is logged once the wait has grown to this. Earlier ones only mean that a new registration is taking effect.
 const LOGGED_RETRY: Duration = Duration::from_secs(1);
 
 pub fn is_probe(request: &Request<'_>) -> bool {
@@ -70,7 +71,10 @@ impl Heartbeat {
 
     pub async fn run(mut self, shutdown: CancellationToken) {
         self.cache.synced().await;
-        let (mut retry, mut logged) = (FIRST_RETRY, false);
+        let backoff =
+            ExponentialBuilder::new().with_min_delay(FIRST_RETRY).with_max_delay(self.interval).without_max_times();
+        let mut retries = backoff.build();
+        let mut logged = false;
         while !shutdown.is_cancelled() {
             let outcome = self.beat().await;
             let was_reachable = self.reachable.set(outcome.is_ok().into()) == 1;
@@ -79,11 +83,12 @@ impl Heartbeat {
                     if !was_reachable {
                         tracing::info!("the API server reaches the webhook; holding the Lease {}", self.lease);
                     }
-                    (retry, logged) = (FIRST_RETRY, false);
+                    retries = backoff.build();
+                    logged = false;
                     self.interval
                 }
                 Err(problem) => {
-                    retry = self.interval.min(retry * 2);
+                    let retry = retries.next().unwrap_or(self.interval);
                     if !logged && retry >= LOGGED_RETRY.min(self.interval) {
                         tracing::warn!("not renewing the Lease {}, so evictions will stop: {problem}", self.lease);
                         logged = true;
@@ -125,7 +130,7 @@ impl Heartbeat {
         }
     }
 
-    /// Picks the next namespace by name. One with VPAs says most about their pods, so those are the choice if there are any.
+    /// Picks the next namespace by name. It prefers namespaces with VPAs, because the webhook must work for their pods.
     fn move_on(&mut self) {
         let world = self.cache.read();
         let mut usable: Vec<_> = (world.spaces())

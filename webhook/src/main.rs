@@ -4,22 +4,19 @@
 //! keeper of the certificate and the registration; and the heartbeat that tells the updater that all of this works.
 
 mod admission;
+mod bodies;
 mod flags;
 mod heartbeat;
-mod patch;
-mod pod;
 mod registration;
-mod review;
 mod server;
 mod tls;
-mod vpa;
 
 use std::net::TcpListener;
 use std::process::ExitCode;
 
 use anyhow::Context;
 use podfit_certs::Keeper;
-use podfit_cluster::{Cache, Kind, Runtime};
+use podfit_cluster::{Cache, Kind, Kinds, Runtime};
 
 use crate::admission::Admission;
 use crate::flags::Flags;
@@ -28,6 +25,16 @@ use crate::registration::Endpoint;
 
 fn main() -> ExitCode {
     podfit_cluster::run(flags::PROGRAM, serve)
+}
+
+/// Without the required kinds, a patch could make a pod inadmissible. Horizontal autoscalers only refine a size, so the
+/// webhook goes on with what it last knew of them.
+fn watched_kinds() -> Kinds {
+    let limits = [Kind::Namespace, Kind::LimitRange, Kind::Quota, Kind::Node];
+    Kinds {
+        required: Kind::pods_and_owners().chain([Kind::Vpa]).chain(limits).collect(),
+        optional: vec![Kind::Hpa, Kind::ScaledObject],
+    }
 }
 
 async fn serve(flags: Flags, runtime: Runtime) -> anyhow::Result<()> {
@@ -42,9 +49,11 @@ async fn serve(flags: Flags, runtime: Runtime) -> anyhow::Result<()> {
     let listener = listener.with_context(|| format!("cannot listen on {address}; choose another --port"))?;
 
     let report = tls::reporter(&runtime);
-    let cache = Cache::start(&runtime, &flags.scope, Kind::all().filter(|kind| *kind != Kind::Pdb), |_, _| {})?;
-    tokio::spawn(keeper.run(flags.lease.status_lease_update_interval, report));
-    tokio::spawn(Heartbeat::new(&runtime, &flags, namespace, cache.clone()).run(runtime.shutdown.clone()));
+    let cache = Cache::watch_with_offer(&runtime, &flags.scope, watched_kinds(), |_, _| {})?;
+    let keeping = keeper.run(flags.lease.status_lease_update_interval, report);
+    runtime.spawn_critical("the keeper of the certificate", async { match keeping.await {} });
+    let heartbeat = Heartbeat::new(&runtime, &flags, namespace, cache.clone());
+    runtime.spawn_critical("the heartbeat", heartbeat.run(runtime.shutdown.clone()));
 
     let admission = Admission { cache, settings: flags.sizing(), scope: flags.scope };
     let routes = server::routes(admission, &runtime.metrics);

@@ -30,13 +30,13 @@ pub fn require_vpa(space: &NamespaceIndex, pod: &Pod) -> Option<Refusal> {
         return None;
     }
     let (namespace, name) = (&pod.meta.namespace, &pod.meta.name);
-    let cure = match space.owners(pod).last() {
+    let hint = match space.owners(pod).last() {
         Some(owner) => format!("create one whose targetRef has kind {} and name {}", owner.kind, owner.name),
         None if name.is_empty() => "give the pod a name, and create one whose targetRef is that Pod".into(),
         None => format!("create one whose targetRef has kind Pod and name {name}"),
     };
     Some(Refusal::Uncovered(format!(
-        "namespace {namespace} is labelled {REQUIRE_VPA}=true, and no VerticalPodAutoscaler covers this pod; {cure} \
+        "namespace {namespace} is labelled {REQUIRE_VPA}=true, and no VerticalPodAutoscaler covers this pod; {hint} \
          (updateMode \"Off\" is enough; `kubectl podfit suggest -n {namespace}` prints one for each workload)"
     )))
 }

@@ -30,7 +30,7 @@ impl Endpoint {
             "" => format!("https://{address}"),
             port => format!("https://{address}:{port}"),
         };
-        let parsed = url.parse::<Uri>().ok().filter(|uri| !address.contains("://") && has_valid_port(uri));
+        let parsed = if address.contains("://") { None } else { url.parse::<Uri>().ok().filter(has_valid_port) };
         let host = parsed.as_ref().and_then(Uri::host).filter(|host| !host.is_empty()).with_context(|| {
             format!("cannot register {url:?}; write --webhook-address as https://HOST and --webhook-port as a number")
         })?;
@@ -38,18 +38,22 @@ impl Endpoint {
     }
 }
 
-/// `Uri` reads a port that is no number as none.
+/// `Uri` ignores a port that is not a number, so that case needs a check of its own.
 fn has_valid_port(uri: &Uri) -> bool {
     uri.port().is_some() || uri.authority().map(|authority| authority.as_str()) == uri.host()
 }
 
 pub fn new(runtime: &Runtime, flags: &flags::Registration, scope: &Scope, endpoint: &Endpoint) -> Registration {
     let manifest = manifest(flags, scope, endpoint);
-    Registration::new::<MutatingWebhookConfiguration>(
+    let registration = Registration::new::<MutatingWebhookConfiguration>(
         runtime.urgent.clone(),
         manifest,
         "/webhooks/0/clientConfig/caBundle",
-    )
+    );
+    match flags.registration_owner.trim() {
+        "" => registration,
+        owner => registration.owned_by(owner),
+    }
 }
 
 fn manifest(flags: &flags::Registration, scope: &Scope, endpoint: &Endpoint) -> Value {

@@ -4,11 +4,17 @@ use std::borrow::Cow;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use podfit_api::vpa::Fault;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use crate::patch::Patch;
+
+const VPA_KIND: &str = "VerticalPodAutoscaler";
+/// What upstream says of a quantity that cannot be parsed. Its test suite expects exactly this.
+const UPSTREAM_BAD_QUANTITY: &str =
+    ".: Internal error: quantities must match the regular expression '^([+-]?[0-9.]+)([eEinumkKMGTP]*[-+]?[0-9]*)$'";
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -52,8 +58,10 @@ pub struct Verdict {
 pub enum Refusal {
     /// A pod that no VPA covers, where one is required.
     Uncovered(String),
-    /// A VPA's faults, each as `field: rule`.
-    Invalid(Vec<String>),
+    /// A VPA that breaks these rules.
+    Invalid(Vec<Fault>),
+    /// A VPA with a quantity that cannot be parsed.
+    BadQuantity(Fault),
 }
 
 impl<'a> Request<'a> {
@@ -102,18 +110,23 @@ impl<'a> Request<'a> {
         match refusal {
             Refusal::Uncovered(message) => json!({ "code": 403, "reason": "Forbidden", "message": message }),
             Refusal::Invalid(faults) => {
-                // For this reason kubectl prints the causes, and not the message.
-                let causes = faults.iter().map(|fault| {
-                    let (field, rule) = fault.split_once(": ").unwrap_or(("", fault));
-                    json!({ "reason": "FieldValueInvalid", "field": field, "message": rule })
-                });
-                let (kind, causes) = ("VerticalPodAutoscaler", causes.collect::<Value>());
-                let details =
-                    json!({ "group": self.resource.group, "kind": kind, "name": self.name, "causes": causes });
-                let message = format!("{kind} {:?} is invalid: {}", self.name, faults.join("; "));
-                json!({ "code": 422, "reason": "Invalid", "message": message, "details": details })
+                let all = faults.iter().map(Fault::to_string).collect::<Vec<_>>().join("; ");
+                self.invalid(format!("{VPA_KIND} {:?} is invalid: {all}", self.name), faults)
+            }
+            Refusal::BadQuantity(fault) => {
+                let (group, name) = (&self.resource.group, &self.name);
+                let message = format!("{VPA_KIND}.{group} {name:?} is invalid: {UPSTREAM_BAD_QUANTITY}");
+                self.invalid(message, std::slice::from_ref(fault))
             }
         }
+    }
+
+    /// For a status with the reason `Invalid`, kubectl prints the causes and not the message.
+    fn invalid(&self, message: String, faults: &[Fault]) -> Value {
+        let cause = |fault: &Fault| json!({ "reason": "FieldValueInvalid", "field": fault.field, "message": fault.rule });
+        let causes: Value = faults.iter().map(cause).collect();
+        let details = json!({ "group": self.resource.group, "kind": VPA_KIND, "name": self.name, "causes": causes });
+        json!({ "code": 422, "reason": "Invalid", "message": message, "details": details })
     }
 }
 

@@ -59,7 +59,9 @@ pub fn reporter(runtime: &Runtime) -> impl FnMut(Result<Timestamp, Error>) + use
     move |outcome| match outcome {
         Ok(expires) => {
             expiry.set(expires.as_second());
-            gate.take().iter().for_each(|gate| gate.open());
+            if let Some(gate) = gate.take() {
+                gate.open();
+            }
             last_problem = None;
         }
         Err(error) => {

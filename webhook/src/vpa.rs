@@ -1,6 +1,6 @@
 //! The verdict on a VerticalPodAutoscaler that is being created or changed.
 
-use podfit_api::vpa::{Findings, Gates, Vpa, validate};
+use podfit_api::vpa::{Fault, Gates, Validation, Vpa};
 use podfit_cluster::NamespaceIndex;
 use podfit_sizing::policy_conflicts;
 use serde_json::{Value, json};
@@ -10,35 +10,43 @@ use crate::review::{Refusal, Verdict};
 
 /// Refuses a VPA with all its faults, or admits it with warnings and with the default update mode written out.
 pub fn review(space: &NamespaceIndex, new: &Value, old: Option<&Value>, gates: Gates) -> Verdict {
-    let (vpa, old) = (read(new), old.map(read));
-    let Findings { errors, mut warnings } = match (&vpa, &old) {
-        (Ok(vpa), _) => validate(vpa, old.as_ref().and_then(|old| old.as_ref().ok()), gates),
-        // An object that was stored with this fault must stay editable, if only to remove a finalizer.
-        (Err(fault), Some(Err(old))) if fault == old => Findings { warnings: vec![fault.clone()], errors: Vec::new() },
-        (Err(fault), _) => Findings { errors: vec![fault.clone()], warnings: Vec::new() },
+    let old = old.map(read);
+    let vpa = match read(new) {
+        Ok(vpa) => vpa,
+        Err(fault) => return review_unreadable(fault, old.and_then(Result::err)),
     };
-    warnings.extend(vpa.iter().flat_map(|vpa| policy_conflicts(space, vpa)));
-    if !errors.is_empty() {
-        return Verdict { warnings, ..Refusal::Invalid(errors).into() };
+    let Validation { faults, mut warnings } = Validation::of(&vpa, old.and_then(Result::ok).as_ref(), gates);
+    warnings.extend(policy_conflicts(space, &vpa));
+    let mut verdict = Verdict { warnings, ..Verdict::default() };
+    if !faults.is_empty() {
+        verdict.refusal = Some(Refusal::Invalid(faults));
+    } else if vpa.spec.update_policy.is_none() {
+        verdict.patch = Patch::setting(&["spec", "updatePolicy"], json!({ "updateMode": "Recreate" }));
     }
-    let patch = match vpa {
-        Ok(vpa) if vpa.spec.update_policy.is_none() => {
-            Patch::setting(&["spec", "updatePolicy"], json!({ "updateMode": "Recreate" }))
-        }
-        _ => Patch::default(),
-    };
-    Verdict { warnings, ..patch.into() }
+    verdict
+}
+
+fn review_unreadable(fault: Fault, old_fault: Option<Fault>) -> Verdict {
+    let warnings = vec![fault.to_string()];
+    if old_fault.as_ref() == Some(&fault) {
+        // An object that was stored with this fault must stay editable, if only to remove a finalizer.
+        Verdict { warnings, ..Verdict::default() }
+    } else if fault.rule.contains("is not a quantity") || fault.rule.contains("expected a quantity") {
+        // Upstream's message names no field, and Helm prints only the message and the warnings.
+        Verdict { warnings, ..Refusal::BadQuantity(fault).into() }
+    } else {
+        Refusal::Invalid(vec![fault]).into()
+    }
 }
 
 /// The API server checks the schema only after this webhook, so anything at all can arrive here.
-fn read(json: &Value) -> Result<Vpa, String> {
+fn read(json: &Value) -> Result<Vpa, Fault> {
     serde_path_to_error::deserialize(json).map_err(|error| {
-        let (path, cause) = (error.path().to_string(), error.inner().to_string());
-        if path.to_lowercase().ends_with("mode") && cause.contains("boolean `false`") {
-            format!("{path}: YAML reads a bare Off as false; write \"Off\" in quotes")
-        } else {
-            format!("{path}: {cause}")
+        let mut fault = Fault { field: error.path().to_string(), rule: error.inner().to_string() };
+        if fault.field.to_lowercase().ends_with("mode") && fault.rule.contains("boolean `false`") {
+            fault.rule = "YAML reads a bare Off as false; write \"Off\" in quotes".into();
         }
+        fault
     })
 }
 
@@ -53,7 +61,8 @@ mod tests {
 
     fn faults(new: &Value, old: Option<&Value>) -> String {
         match review(&NamespaceIndex::default(), new, old, Gates::default()).refusal {
-            Some(Refusal::Invalid(faults)) => faults.join("\n"),
+            Some(Refusal::Invalid(faults)) => faults.iter().map(|fault| format!("{fault}\n")).collect(),
+            Some(Refusal::BadQuantity(fault)) => format!("a bad quantity at {fault}"),
             _ => String::new(),
         }
     }
@@ -66,6 +75,8 @@ mod tests {
             (json!({ "updatePolicy": { "updateMode": "recreate" } }), "expected one of `Off`, `Initial`, `Recreate`"),
             (policy(json!({ "mode": false })), "containerPolicies[0].mode: YAML reads a bare Off"),
             (policy(json!({ "maxAllowed": { "memory": "2GB" } })), "containerPolicies[0].maxAllowed"),
+            (policy(json!({ "oomBumpUpRatio": "not-a-number" })), "a bad quantity at spec.resourcePolicy"),
+            (policy(json!({ "oomMinBumpUp": true })), "a bad quantity at spec.resourcePolicy"),
         ] {
             let faults = faults(&vpa(spec), None);
             assert!(faults.contains(expected), "{faults}");

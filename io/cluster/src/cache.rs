@@ -11,8 +11,9 @@ use jiff::Timestamp;
 use podfit_world::{Change, Kind, World};
 use tokio::sync::watch;
 
-use self::store::Store;
+use self::store::{Observer, Store};
 use crate::flags::Scope;
+use crate::offer;
 use crate::runtime::Runtime;
 use crate::watch::{Need, Source, Stale, Watch};
 
@@ -45,10 +46,35 @@ impl Cache {
         kinds: Kinds,
         observer: impl Fn(&World, &Change) + Send + Sync + 'static,
     ) -> anyhow::Result<Self> {
+        Self::watch_all(runtime, scope, kinds, None, Box::new(observer))
+    }
+
+    /// The same as [`Self::watch`], for a binary that sizes pods. It also keeps [`World::offer`] current, if it knows its
+    /// own namespace. Readiness does not depend on that.
+    pub fn watch_with_offer(
+        runtime: &Runtime,
+        scope: &Scope,
+        kinds: Kinds,
+        observer: impl Fn(&World, &Change) + Send + Sync + 'static,
+    ) -> anyhow::Result<Self> {
+        Self::watch_all(runtime, scope, kinds, runtime.namespace.clone(), Box::new(observer))
+    }
+
+    fn watch_all(
+        runtime: &Runtime,
+        scope: &Scope,
+        kinds: Kinds,
+        offer_namespace: Option<String>,
+        observer: Box<Observer>,
+    ) -> anyhow::Result<Self> {
         scope.check()?;
         let gate = runtime.health.gate("filling the caches");
         let detailed = kinds.required.iter().chain(&kinds.optional).any(|kind| matches!(kind, Kind::Storage(_)));
-        let store = Arc::new(Store::new(scope.clone(), detailed, Box::new(observer)));
+        let store = Arc::new(Store::new(scope.clone(), detailed, observer));
+        let offer = offer_namespace.map(|namespace| {
+            let store = store.clone();
+            offer::source(&namespace).start(runtime, Need::Optional, move |event| store.handle_offer(&namespace, event))
+        });
         let required = kinds.required.into_iter().map(|kind| (kind, Need::Required));
         let optional = kinds.optional.into_iter().map(|kind| (kind, Need::Optional));
         let watches = required.chain(optional).map(|(kind, need)| {
@@ -64,7 +90,7 @@ impl Cache {
             let (set_idle, mut scales_read) = watch::channel(false);
             let finish_start = async {
                 let rest = async {
-                    join_all(this.watches_with(Need::Optional).map(Watch::tried)).await;
+                    join_all(this.watches_with(Need::Optional).chain(&offer).map(Watch::tried)).await;
                     let _ = scales_read.wait_for(|read| *read).await;
                 };
                 let _ = tokio::time::timeout(START_GRACE, rest).await;

@@ -94,6 +94,11 @@ fn is_verdict(status: &Status) -> bool {
     }
 }
 
+/// Whether RBAC refused the call. The API server gives such a refusal no reason of its own, only its wording.
+pub fn is_rbac_refusal(error: &kube::Error) -> bool {
+    matches!(error, kube::Error::Api(status) if status.code == 403 && status.message.contains("\" cannot "))
+}
+
 /// The HTTP status with which the API server refused a call, if it answered.
 pub fn status_code(error: &kube::Error) -> Option<u16> {
     match error {

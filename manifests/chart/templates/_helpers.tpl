@@ -89,3 +89,11 @@ subjects:
   resourceNames: [{{ join ", " . }}]
   verbs: [get, patch, update]
 {{- end }}
+
+{{/* The ConfigMap in which the node autoscaler says which nodes it can add. */}}
+{{- define "podfit.rules.offer" -}}
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [podfit-node-groups]
+  verbs: [list, watch]
+{{- end }}

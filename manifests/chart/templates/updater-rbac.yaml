@@ -55,6 +55,7 @@ metadata:
   {{- include "podfit.metadata" (list . "updater") | nindent 2 }}
 rules:
   {{- include "podfit.rules.leases" (list "vpa-updater") | nindent 2 }}
+  {{- include "podfit.rules.offer" . | nindent 2 }}
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [vpa-admission-controller]

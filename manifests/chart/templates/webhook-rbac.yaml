@@ -39,6 +39,7 @@ metadata:
   {{- include "podfit.metadata" (list . "webhook") | nindent 2 }}
 rules:
   {{- include "podfit.rules.leases" (list "vpa-admission-controller") | nindent 2 }}
+  {{- include "podfit.rules.offer" . | nindent 2 }}
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [podfit-webhook-certs]

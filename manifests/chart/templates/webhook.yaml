@@ -1,7 +1,7 @@
 {{- if .Values.webhook.enabled }}
 {{- $port := .Values.webhook.port | default 8000 | int }}
 {{- $metricsPort := .Values.webhook.metricsPort | default 8944 | int }}
-{{- $args := concat (list (print "--port=" $port) "--webhook-service=podfit-webhook") (include "podfit.sizing" . | fromYamlArray) }}
+{{- $args := concat (list (print "--port=" $port) "--webhook-service=podfit-webhook" "--registration-owner=podfit-webhook") (include "podfit.sizing" . | fromYamlArray) }}
 {{- $volumes := list }}
 {{- $mounts := list }}
 {{- if .Values.webhook.certManager }}

@@ -213,7 +213,7 @@ fn a_vpa_gets_its_default_mode_or_is_refused_with_every_fault() {
             json!({"resourcePolicy": policy(bounds), "updatePolicy": {"minReplicas": 0}}),
             &["maxAllowed[cpu]", "minReplicas"][..],
         ),
-        (json!({"resourcePolicy": policy(json!({"minAllowed": {"memory": "lots"}}))}), &["minAllowed", "lots"]),
+        (json!({"resourcePolicy": policy(json!({"minAllowed": {"memory": "lots"}}))}), &["quantities must match"]),
         (json!({"updatePolicy": {"updateMode": false}}), &["write \"Off\" in quotes"]),
     ] {
         let error = with(spec).unwrap_err();

@@ -1,5 +1,6 @@
 //! What the chart renders, judged by the API server. `real_node` runs it.
 
+use std::collections::BTreeSet;
 use std::process::Command;
 
 use testbed::*;
@@ -136,4 +137,33 @@ fn installing_leaves_existing_crds_alone_and_uninstalling_keeps_users_objects() 
     let manifests = repository().join("manifests");
     cluster.kubectl(&["apply", "--kustomize", manifests.to_str().unwrap()]);
     assert_eq!(cluster.within("podfit").list("deployments").len(), 3);
+}
+
+/// Each binary names what it watches in `podfit_stale_watches`, and a watch that RBAC forbids stays at 1 there.
+#[test]
+fn each_role_allows_the_watches_of_its_binary_and_no_others() {
+    // Upstream's binaries watch these, and may run under podfit's ServiceAccounts.
+    let for_upstream = [("recommender", "verticalpodautoscalercheckpoints"), ("updater", "leases")];
+    let cluster = crate::webhook::own_cluster();
+    for name in ["recommender", "updater", "webhook", "hpa"] {
+        let flags: &[&str] = if name == "hpa" { &["--scaled-object-mode=direct", "--hpa-controller"] } else { &[] };
+        let component = cluster.start_component(name, flags);
+        let gauges = || {
+            let (_, page) = component.http("/metrics").unwrap();
+            let series = page.lines().filter_map(|line| line.strip_prefix("podfit_stale_watches{resource=\""));
+            let pairs = series.filter_map(|series| series.split_once("\"} "));
+            pairs.map(|(resource, stale)| (resource.to_owned(), stale != "0")).collect::<Vec<_>>()
+        };
+        wait_eq(&format!("the stale watches of {name}"), [""; 0], || {
+            gauges().into_iter().filter(|(_, stale)| *stale).map(|(resource, _)| resource).collect::<Vec<_>>()
+        });
+        let watched: BTreeSet<_> = gauges().into_iter().map(|(resource, _)| resource).collect();
+
+        let roles = ["clusterroles", "roles"].map(|kind| cluster.within("podfit").get(kind, &format!("podfit-{name}")));
+        let rules = roles.iter().flat_map(|role| role["rules"].items());
+        let rules = rules.filter(|rule| rule["verbs"].items().contains(&json!("watch")));
+        let allowed = rules.flat_map(|rule| rule["resources"].items()).map(|resource| resource.text());
+        let allowed: BTreeSet<_> = allowed.filter(|it| !for_upstream.contains(&(name, it))).map(String::from).collect();
+        assert_eq!(watched, allowed, "what {name} watches, and what its role allows");
+    }
 }

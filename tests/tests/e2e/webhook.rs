@@ -118,6 +118,9 @@ fn mounted_certificates_and_authorities_reload_with_no_failed_request() {
     mount("client-ca-file", new.certificate.clone());
     wait_for_other_than(&webhook, second);
 
+    for upstream_s in ["New certificate found, reloading", "New client CA found", "Successfully patched webhook"] {
+        assert!(webhook.log().contains(upstream_s), "{upstream_s}");
+    }
     let trusted = https::trusted(&cluster);
     assert_eq!(trusted.len(), 2, "other replicas may still serve under the old authority");
     assert!(https::connect_with(&webhook, &trusted, &[&rustls::version::TLS12]).is_err());
@@ -255,4 +258,62 @@ fn a_malformed_or_oversized_body_gets_a_4xx_and_an_unreadable_pod_is_admitted_un
         );
     }
     assert_eq!(webhook.metric("podfit_admission_refusals_total", &[("reason", "TooLarge")]), 1.0);
+}
+
+/// The two VPAs that upstream's end-to-end suite expects a refusal for.
+#[test]
+fn a_quantity_that_cannot_be_parsed_is_refused_in_upstream_s_words() {
+    let ns = Namespace::with_webhook("quantities");
+    let with = |policy: Value| {
+        let policies = json!({"containerPolicies": [merge(json!({"containerName": "*"}), policy)]});
+        merge(vpa("oom-test-vpa", "Recreate"), json!({"spec": {"resourcePolicy": policies}}))
+    };
+    let refusal = |policy| ns.dry_run(&with(policy)).unwrap_err().message;
+    let upstream_s = "admission webhook \"vpa.k8s.io\" denied the request: VerticalPodAutoscaler.autoscaling.k8s.io \
+        \"oom-test-vpa\" is invalid: .: Internal error: quantities must match the regular expression \
+        '^([+-]?[0-9.]+)([eEinumkKMGTP]*[-+]?[0-9]*)$'";
+    let ratio = json!({"oomBumpUpRatio": "not-a-number", "oomMinBumpUp": 104_857_600});
+    let message = refusal(ratio.clone());
+    assert_eq!(message, upstream_s);
+    assert!(refusal(json!({"minAllowed": {"requests": {"cpu": "50m"}}})).contains("denied the request:"));
+    assert!(refusal(json!({"maxAllowed": {"memory": "2GB"}})).contains(upstream_s));
+
+    let file = scratch_dir("vpa").join("vpa.json");
+    for (policy, words) in [
+        (ratio, ["containerPolicies[0].oomBumpUpRatio", "\"not-a-number\" is not a quantity"]),
+        (json!({"minAllowed": {"memory": "lots"}}), ["minAllowed", "lots"]),
+    ] {
+        fs::write(&file, with(policy).to_string()).unwrap();
+        let mut kubectl = ns.cluster.command(tool("kubectl"));
+        let output = kubectl.args(["create", "--validate=false", "-n", &ns.name, "-f"]).arg(&file).output().unwrap();
+        let shown = String::from_utf8(output.stderr).unwrap();
+        assert!(words.iter().all(|word| shown.contains(word)), "{shown}");
+    }
+}
+
+#[test]
+fn a_failing_watch_of_scaled_objects_costs_neither_readiness_nor_the_lease() {
+    let cluster = own_cluster();
+    let (proxy, through_proxy) = cluster.proxy_for("webhook");
+    proxy.set_rule(|_, uri| if uri.contains("scaledobjects") { Treatment::Hang } else { Treatment::Forward });
+    let webhook = cluster.start_webhook(&[QUICK, &through_proxy]);
+    assert_eq!(webhook.metric("podfit_stale_watches", &[("resource", "scaledobjects")]), 1.0);
+    let last = renewal(&cluster);
+    wait("a renewal", || renewal(&cluster) != last);
+}
+
+/// Argo CD and `kubectl delete` remove the chart's objects in any order, and may run no Helm hook.
+#[test]
+fn the_registration_goes_with_the_chart_s_objects_though_the_webhook_still_runs() {
+    let objects = render_chart(&[]);
+    let deployment = objects.iter().find(|it| it["kind"] == "Deployment" && it.name() == "podfit-webhook").unwrap();
+    let mut flags = deployment["spec"]["template"]["spec"]["containers"][0]["args"].items().iter().map(Value::text);
+    let owner = flags.find(|flag| flag.starts_with("--registration-owner=")).unwrap();
+
+    let cluster = Cluster::start(Options { controllers: "garbagecollector", simulated_node: false, ..Options::default() });
+    let webhook = cluster.start_webhook(&[QUICK, owner]);
+    cluster.delete("clusterroles", "podfit-webhook");
+    wait("the registration to go", || cluster.try_get(REGISTRATION.0, REGISTRATION.1).is_none());
+    webhook.wait_log("RBAC forbids get, create or patch on the MutatingWebhookConfiguration");
+    assert!(cluster.try_get(REGISTRATION.0, REGISTRATION.1).is_none());
 }

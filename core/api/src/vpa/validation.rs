@@ -18,34 +18,59 @@ impl Default for Gates {
     }
 }
 
-/// What is wrong with a VPA. Each error starts with its field's path.
+/// A field that breaks a rule.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{field}: {rule}")]
+pub struct Fault {
+    /// Its path, such as `spec.updatePolicy.minReplicas`.
+    pub field: String,
+    pub rule: String,
+}
+
+/// What is wrong with a VPA. A fault is a reason to refuse it, and a warning is not.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Validation {
+    pub faults: Vec<Fault>,
+    pub warnings: Vec<String>,
+}
+
+impl Validation {
+    /// Checks a VPA. On an update, a fault that `old` already had is only a warning, so that an object that was once
+    /// accepted can still be edited, and can still have a finalizer removed.
+    pub fn of(vpa: &Vpa, old: Option<&Vpa>, gates: Gates) -> Self {
+        let mut found = check(vpa, gates);
+        if let Some(old) = old.map(|old| check(old, gates)) {
+            let inherited = found.faults.extract_if(.., |fault| old.faults.contains(fault));
+            found.warnings.extend(inherited.map(|fault| fault.to_string()));
+        }
+        found
+    }
+
+    fn require(&mut self, holds: bool, field: &str, rule: impl Into<String>) {
+        if !holds {
+            self.faults.push(Fault { field: field.into(), rule: rule.into() });
+        }
+    }
+}
+
+/// A [`Validation`] as lines of text. Each error starts with its field's path.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Findings {
     pub errors: Vec<String>,
     pub warnings: Vec<String>,
 }
 
-impl Findings {
-    fn require(&mut self, holds: bool, path: &str, rule: impl std::fmt::Display) {
-        if !holds {
-            self.errors.push(format!("{path}: {rule}"));
-        }
-    }
-}
-
-/// Checks a VPA. On an update, a fault that `old` already had is only a warning, so that an object that was once accepted
-/// can still be edited, and can still have a finalizer removed.
+/// The same as [`Validation::of`], for a caller that only prints the result.
 pub fn validate(vpa: &Vpa, old: Option<&Vpa>, gates: Gates) -> Findings {
-    let mut findings = check(vpa, gates);
-    if let Some(old) = old.map(|old| check(old, gates)) {
-        findings.warnings.extend(findings.errors.extract_if(.., |error| old.errors.contains(error)));
-    }
-    findings
+    let Validation { faults, warnings } = Validation::of(vpa, old, gates);
+    Findings { errors: faults.iter().map(Fault::to_string).collect(), warnings }
 }
 
-fn check(vpa: &Vpa, gates: Gates) -> Findings {
+fn check(vpa: &Vpa, gates: Gates) -> Validation {
     let tuning = vpa.tuning();
-    let mut found = Findings { errors: tuning.errors, warnings: tuning.unknown };
+    let annotation_fault = |(key, rule)| Fault { field: format!("metadata.annotations[{key}]"), rule };
+    let faults = tuning.unreadable.into_iter().map(annotation_fault).collect();
+    let mut found = Validation { faults, warnings: tuning.unknown };
     let spec = &vpa.spec;
     found.require(!spec.target_ref.kind.is_empty(), "spec.targetRef.kind", "is required");
     found.require(!spec.target_ref.name.is_empty(), "spec.targetRef.name", "is required");
@@ -92,7 +117,7 @@ fn check(vpa: &Vpa, gates: Gates) -> Findings {
     found
 }
 
-fn check_container(found: &mut Findings, path: &str, policy: &ContainerPolicy, gates: Gates) {
+fn check_container(found: &mut Validation, path: &str, policy: &ContainerPolicy, gates: Gates) {
     let at = |field: &str| format!("{path}.{field}");
     found.require(!policy.container_name.is_empty(), &at("containerName"), "is required; use \"*\" for all containers");
     for (field, list) in [("minAllowed", &policy.min_allowed), ("maxAllowed", &policy.max_allowed)] {
@@ -136,7 +161,7 @@ fn check_container(found: &mut Findings, path: &str, policy: &ContainerPolicy, g
     check_boost(found, &at("startupBoost"), policy.startup_boost.as_ref(), gates);
 }
 
-fn check_boost(found: &mut Findings, path: &str, boost: Option<&StartupBoost>, gates: Gates) {
+fn check_boost(found: &mut Validation, path: &str, boost: Option<&StartupBoost>, gates: Gates) {
     let Some(boost) = boost else { return };
     found.require(gates.cpu_startup_boost, path, gated("CPUStartupBoost"));
     let Some(cpu) = &boost.cpu else { return };

@@ -2,15 +2,16 @@
 
 use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
+use podfit_api::need::OFFER_CONFIG_MAP;
 use podfit_api::slim::{Owner, Workload};
 use podfit_world::{Change, Kind, Object, World};
 use tokio::sync::Notify;
 
 use crate::flags::Scope;
-use crate::scale;
+use crate::{offer, scale};
 use crate::watch::{Event, Listed, Raw};
 
-type Observer = dyn Fn(&World, &Change) + Send + Sync;
+pub type Observer = dyn Fn(&World, &Change) + Send + Sync;
 
 pub struct Store {
     world: RwLock<World>,
@@ -47,6 +48,17 @@ impl Store {
             Event::Listed(listed) => self.remove_all_but(kind, listed),
             Event::Interrupted => {}
         }
+    }
+
+    pub fn handle_offer(&self, namespace: &str, event: Event<'_>) {
+        let offer = match event {
+            Event::Apply(raw) => offer::read(raw),
+            Event::Delete(_) => None,
+            Event::Listed(listed) if !listed.contains(namespace, OFFER_CONFIG_MAP) => None,
+            // The last offer stays in force until it expires.
+            Event::Listed(_) | Event::Interrupted => return,
+        };
+        self.write().set_offer(offer);
     }
 
     fn remove_all_but(&self, kind: Kind, listed: &Listed) {

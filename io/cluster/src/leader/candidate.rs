@@ -17,7 +17,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use crate::client::{self, Limits};
-use crate::failure::{cause, status_code};
+use crate::failure::{cause, is_rbac_refusal, status_code};
 use crate::flags::Election;
 use crate::health::Gate;
 
@@ -54,7 +54,7 @@ impl Candidate {
                     until.send_replace(held_until.unwrap_or(began));
                     gate.open();
                 }
-                Err(error) if status_code(&error) == Some(403) => {
+                Err(error) if is_rbac_refusal(&error) => {
                     let problem =
                         format!("RBAC forbids get, create or update on the Lease {name}; add that rule to a Role");
                     if gate.shut(problem.clone()) {

@@ -21,7 +21,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::event::{Event, Listed, Stale};
 use super::raw::Raw;
 use super::source::Source;
-use crate::failure::{cause, status_code};
+use crate::failure::{cause, is_rbac_refusal, status_code};
 use crate::health::Gate;
 use crate::runtime::Runtime;
 use crate::task;
@@ -272,10 +272,11 @@ impl Watcher {
         }
         let ApiResource { group, plural, .. } = &self.source.resource;
         let code = status_code(error);
+        let role = self.source.namespace.as_ref().map_or("ClusterRole".into(), |name| format!("role in {name}"));
         let problem = match code {
-            Some(403) if cause(error).contains(" cannot ") => format!(
+            Some(403) if is_rbac_refusal(error) => format!(
                 "RBAC forbids watching {plural}; add the rule {{apiGroups: [\"{group}\"], resources: [\"{plural}\"], \
-                 verbs: [\"list\", \"watch\"]}} to this component's ClusterRole"
+                 verbs: [\"list\", \"watch\"]}} to this component's {role}"
             ),
             Some(404) => format!("the cluster has no {plural}.{group}; install the CRDs in manifests/crds"),
             Some(410) => format!("the watch of {plural} has expired, so they are being listed again"),
@@ -283,7 +284,7 @@ impl Watcher {
         };
         // An outage leaves a ready binary ready. The webhook, for one, still answers from its cache.
         match &self.gate {
-            Some(gate) if !self.listed || code == Some(403) => drop(gate.shut(problem.clone())),
+            Some(gate) if !self.listed || is_rbac_refusal(error) => drop(gate.shut(problem.clone())),
             Some(gate) => gate.open(),
             None => {}
         }

@@ -1,6 +1,7 @@
 //! podfit under faults. Each must lose no history and cause no wrong action.
 
 mod cluster;
+mod network;
 mod processes;
 mod store;
 
