@@ -10,6 +10,7 @@ mod https;
 mod plugin;
 mod real_node;
 mod recommender;
+mod release;
 mod scheduler;
 mod simulation;
 mod tenants;

@@ -1,0 +1,4 @@
+//! What a release publishes, and the way to it from the last one.
+
+mod files;
+mod upgrade;

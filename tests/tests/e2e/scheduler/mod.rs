@@ -1,1 +1,0 @@
-//! The fit model, judged by the real kube-scheduler.
