@@ -4,6 +4,8 @@
 export KUBERNETES ?= 1.34
 # End-to-end tests mostly wait, so more of them run at once than there are cores.
 TEST_THREADS ?= 6
+# For each target of `make fuzz`.
+FUZZ_SECONDS ?= 300
 
 IMAGE ?= podfit:0.1.0
 # Or podman, or buildah.
@@ -13,7 +15,7 @@ HOST = $(shell rustc --print host-tuple)
 # Naming the target keeps the static linking away from build scripts and macros.
 BUILD_STATIC = RUSTFLAGS="-C target-feature=+crt-static" cargo build --locked --release --target $(HOST)
 
-.PHONY: build demo test test-node bench bench-month lint generate image image-files
+.PHONY: build demo test test-unit test-node bench bench-month fuzz lint audit generate image image-files
 
 build:
 	cargo build --locked --workspace
@@ -25,6 +27,10 @@ demo: build
 # `make test T=word` runs the tests whose names contain the word.
 test: build
 	cargo test --locked --workspace --no-fail-fast -- --test-threads=$(TEST_THREADS) $(T)
+
+# The tests that need no cluster.
+test-unit:
+	cargo test --locked --workspace --no-fail-fast --lib --bins -- $(T)
 
 # The chart and the image on a real kubelet. Needs root.
 test-node: build
@@ -40,11 +46,22 @@ bench-month:
 	$(BUILD_STATIC) --bin podfit-month
 	target/$(HOST)/release/podfit-month
 
+# `make fuzz T=formula` runs one target. The limit on address space ends a run that would fill the machine's memory.
+fuzz: build
+	ulimit -v 4194304 && target/debug/podfit-fuzz --seconds $(FUZZ_SECONDS) $(T)
+
 lint:
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets --all-features -- -D warnings
 	cargo check --locked --workspace
+	RUSTDOCFLAGS="-D warnings" cargo doc --locked --workspace --no-deps
+	"$$(tests/tool.sh cargo-deny)" --locked check licenses bans sources
 	git ls-files -z '*.sh' .ci/run | xargs -0 "$$(tests/tool.sh shellcheck)"
+	"$$(tests/tool.sh actionlint)" -shellcheck "$$(tests/tool.sh shellcheck)"
+
+# Checks the dependencies against the RustSec database. Needs the network.
+audit:
+	"$$(tests/tool.sh cargo-deny)" --locked check advisories
 
 # Rewrites the committed files that are made from others.
 generate: build
