@@ -8,8 +8,9 @@ use clap::{Arg, Command, CommandFactory, FromArgMatches};
 use podfit_cluster::Cache;
 use podfit_world::Kind;
 
-use crate::Cli;
-use crate::connection::{Connection, Flags};
+use crate::command::Cli;
+use crate::connection::Connection;
+use crate::kubeconfig::Flags;
 
 /// The last line of an answer, by which kubectl knows whether to offer file names too.
 const WITH_FILES: &str = ":0";
@@ -54,7 +55,9 @@ fn choices(before: &[String], unfinished: &str) -> Choices {
         }
         None => match command.get_positionals().next() {
             Some(argument) if is_file(argument) => Choices::Files,
-            Some(_) if command.get_name() == "suggest" => Choices::Names(Kind::Workload("Deployment")),
+            Some(_) if ["suggest", "scan"].contains(&command.get_name()) => {
+                Choices::Names(Kind::Workload("Deployment"))
+            }
             Some(_) => Choices::Names(Kind::Vpa),
             None => Choices::Words(command.get_subcommands().map(|command| command.get_name().into()).collect()),
         },

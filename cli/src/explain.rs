@@ -9,19 +9,25 @@ use podfit_api::duration::readable;
 use podfit_api::slim::{Owner, Pod};
 use podfit_api::vpa::{UpdateMode, Vpa, condition};
 use podfit_sizing::plan::{Plan, Step};
-use podfit_sizing::size::{Purpose, Size};
 use podfit_sizing::{Settings, Sizer, UpdateSettings};
 
-use crate::checkpoints::{Checkpoints, Saved};
 use crate::connection::Connection;
+use crate::health::Trouble;
+use crate::histories::Saved;
+use crate::new_pod::NewPod;
 use crate::page::{self, Cell, Page, count};
-use crate::row::{Row, State};
+use crate::results::Results;
+use crate::row::Row;
 use crate::selection::{Reference, Selection};
-use crate::snapshot::{Snapshot, applied, is_capped_by_nodes};
+use crate::snapshot::Snapshot;
+use crate::state::State;
+use crate::trials;
 
 /// Shows how each figure came about, and what the updater will do next
 #[derive(clap::Args)]
-#[command(after_help = "If the updater runs with other flags than the defaults, pass the same ones here.")]
+#[command(
+    after_help = "The updater's own flags are read from the cluster. Pass one here to see what another value would do."
+)]
 pub struct Args {
     /// A VPA, or what it sizes, such as deploy/web or pod/web-1
     #[arg(value_name = "NAME")]
@@ -36,20 +42,19 @@ pub struct Args {
 }
 
 pub async fn run(args: &Args, connection: &Connection, page: &mut Page) -> anyhow::Result<()> {
-    let mut snapshot = Snapshot::take_with_warnings(connection).await?;
+    // The parsed flags cannot tell a default from a value that was typed, and only the typed ones override the updater's.
+    let typed: Vec<_> = std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect();
+    let mut snapshot = Snapshot::take_with_warnings(connection, &typed).await?;
     let selection = Selection { names: vec![args.name.clone()], selector: None };
     let vpas: Vec<_> = selection.vpas(&snapshot.world, connection)?.into_iter().cloned().collect();
-    let is_settled =
-        |vpa: &Vpa| snapshot.plan(vpa, &args.sizing, &args.update).steps.iter().all(|(_, step)| *step == Step::Settled);
-    if vpas.iter().any(|vpa| is_capped_by_nodes(vpa) || !is_settled(vpa)) {
-        snapshot.add_neighbours(connection).await;
+    if vpas.iter().any(|vpa| snapshot.needs_scheduling_data(vpa)) {
+        snapshot.add_scheduling_data(connection).await;
     }
-    let checkpoints = Checkpoints::list(connection).await;
     for (index, vpa) in vpas.iter().enumerate() {
         if index > 0 {
             page.line("");
         }
-        Explanation { args, snapshot: &snapshot, checkpoints: &checkpoints, vpa }.write(page)?;
+        Explanation { args, snapshot: &snapshot, vpa }.write(page)?;
     }
     Ok(())
 }
@@ -57,13 +62,12 @@ pub async fn run(args: &Args, connection: &Connection, page: &mut Page) -> anyho
 struct Explanation<'a> {
     args: &'a Args,
     snapshot: &'a Snapshot,
-    checkpoints: &'a Checkpoints,
     vpa: &'a Vpa,
 }
 
 impl Explanation<'_> {
     fn write(&self, page: &mut Page) -> anyhow::Result<()> {
-        let Self { args, snapshot, vpa, .. } = *self;
+        let Self { args, snapshot, vpa } = *self;
         let mut rows = Row::all(snapshot, vpa);
         if let Some(wanted) = &args.container {
             let names: Vec<_> = rows.iter().map(|row| row.container).collect();
@@ -74,38 +78,41 @@ impl Explanation<'_> {
             );
             rows.retain(|row| row.container == wanted);
         }
-        let (pods, plan) = (snapshot.pods(vpa), snapshot.plan(vpa, &args.sizing, &args.update));
+        let (pods, plan) = (snapshot.pods(vpa), snapshot.plan(vpa));
         let (target, state) = (Owner::from(&vpa.spec.target_ref), State::of(snapshot, vpa, &plan));
         page.styled(page::STRONG, format_args!("VPA {}/{} sizes {target}", vpa.ns(), vpa.name()));
         page.line(format_args!("  Mode {}, {}, {}", vpa.mode(), count(pods.len(), "pod"), state.summary));
         if (pods.is_empty() || vpa.recommendations().is_empty()) && !state.detail.is_empty() {
             page.line(format_args!("  {}", state.detail));
         }
-        let newest = pods.iter().max_by_key(|pod| pod.meta.created);
-        let replacement = newest.map(|pod| {
-            (*pod, Sizer::new(&snapshot.world, &applied(vpa), &args.sizing, snapshot.now).size(pod, Purpose::Replace))
-        });
+        let results = Results::of(snapshot, &[vpa], None);
+        if results.has_changes() {
+            page.line(format_args!("  {} {}", results.saved_in_words(), results.cost_in_words()));
+        }
+        self.health(page, &pods);
+        self.trials(page);
+        let new_pod = NewPod::of(snapshot, vpa);
         for row in rows.iter().filter(|row| !row.container.is_empty()) {
-            self.container(page, row, replacement.as_ref());
+            self.container(page, row, new_pod.as_ref());
         }
         self.pods(page, &pods, &plan);
         self.conditions(page);
         Ok(())
     }
 
-    fn container(&self, page: &mut Page, row: &Row<'_>, replacement: Option<&(&Pod, Size)>) {
+    fn container(&self, page: &mut Page, row: &Row<'_>, new_pod: Option<&NewPod<'_>>) {
         let (name, policy) = (row.container, self.vpa.policy(row.container));
         page.line("");
         page.styled(page::STRONG, format_args!("Container {name}"));
         if policy.is_off() {
             return page.line("  Its policy has mode Off, so it is left alone.");
         }
-        let saved = self.checkpoints.history(self.vpa, name);
-        page.line(format_args!(
-            "  History: {}.",
-            saved.as_ref().map_or_else(Clone::clone, |saved| self.history(saved))
-        ));
-        let saved = saved.as_ref().ok();
+        let saved = self.snapshot.histories.get(self.vpa, name);
+        page.line(format_args!("  History: {}.", saved.map_or_else(String::from, |saved| self.history(saved))));
+        if row.has_thin_history {
+            page.styled(page::NOTABLE, "  This is thin history, which may not include the workload's peaks.");
+        }
+        let saved = saved.ok();
         for resource in Resource::ALL.into_iter().filter(|r| saved.is_some() || row.figures[*r].target.is_some()) {
             page.line("");
             if !policy.controls(resource) {
@@ -113,7 +120,9 @@ impl Explanation<'_> {
                 continue;
             }
             estimate::write(page, self.snapshot, row, resource, saved);
-            replacement.inspect(|(pod, size)| self.size(page, pod, size, name, resource));
+            if let Some(new_pod) = new_pod {
+                self.size(page, new_pod, name, resource);
+            }
         }
     }
 
@@ -126,26 +135,60 @@ impl Explanation<'_> {
         format!("{samples} over {length}, up to {age} ago, from the checkpoint{caveat}")
     }
 
-    /// What LimitRanges, quotas, nodes and the rest make of the target.
-    fn size(&self, page: &mut Page, pod: &Pod, size: &Size, name: &str, resource: Resource) {
-        let Some(index) = pod.containers.iter().position(|container| *container.name == *name) else { return };
-        if pod.containers[index].injected {
+    /// What a new pod gets once LimitRanges, quotas, nodes and the safety rules have been applied to the target.
+    fn size(&self, page: &mut Page, new_pod: &NewPod<'_>, name: &str, resource: Resource) {
+        if new_pod.is_injected(name) {
             return page.line("  It is added to pods after the webhook has seen them, so it is not sized.");
         }
-        let applies = Sizer::new(&self.snapshot.world, self.vpa, &self.args.sizing, self.snapshot.now).applies();
+        let Some(amounts) = new_pod.amounts(name, resource) else { return };
+        let settings = &self.snapshot.updaters.flags_for(self.vpa).sizing;
+        let applies = Sizer::new(&self.snapshot.world, self.vpa, settings, self.snapshot.now).applies();
         let gets = if applies { "A new pod gets" } else { "If this were applied, a new pod would get" };
-        let resources = &size.resources[index];
-        let limit = resources.limit(resource).map(|limit| format!(", with a limit of {}", resource.readable(limit)));
-        let request = resources.requests[resource].map_or("no request".into(), |amount| resource.readable(amount));
-        page.line(format_args!("  {gets} {request}{}.", limit.unwrap_or_default()));
-        for note in size.notes.iter().filter(|note| (note.container, note.resource) == (index, resource)) {
-            page.styled(page::NOTABLE, format_args!("    {:?}: {}", note.cap, note.rule));
+        page.line(format_args!("  {gets} {amounts}."));
+        for note in new_pod.notes(name, resource) {
+            page.styled(page::NOTABLE, format_args!("    {}: {}", note.cap.as_str(), note.rule));
+        }
+    }
+
+    fn health(&self, page: &mut Page, pods: &[&Pod]) {
+        let troubles = Trouble::all(self.vpa, pods, self.snapshot.now);
+        if troubles.is_empty() {
+            return;
+        }
+        page.line("");
+        page.styled(page::STRONG, "Pods that are not healthy");
+        for trouble in &troubles {
+            page.styled(page::BAD, format_args!("  {}", trouble.message));
+        }
+        if let Some(hint) = troubles.iter().find_map(|trouble| trouble.hint.as_ref()) {
+            page.line(format_args!("  To fix it, {hint}."));
+        }
+    }
+
+    fn trials(&self, page: &mut Page) {
+        let lines = [
+            ("on trial", page::NOTABLE, trials::under_way(self.vpa, self.snapshot.now)),
+            ("rolled back", page::BAD, trials::failures(self.vpa, self.snapshot.now)),
+            ("known to work", page::GOOD, trials::known_to_work(self.vpa)),
+        ];
+        let mut rows = Vec::new();
+        for (label, style, lines) in lines {
+            rows.extend(lines.into_iter().map(|line| vec![Cell(style, label.into()), line.into()]));
+        }
+        if rows.is_empty() {
+            return;
+        }
+        page.line("");
+        page.styled(page::STRONG, "Smaller sizes");
+        page.table("  ", &rows);
+        if let Some(hint) = trials::starved_start(self.vpa) {
+            page.line(format_args!("  To let it start with a lower limit, {hint}."));
         }
     }
 
     fn pods(&self, page: &mut Page, pods: &[&Pod], plan: &Plan) {
         let settled = match self.vpa.mode() {
-            mode @ (UpdateMode::Off | UpdateMode::Initial) => format!("left alone in mode {mode}"),
+            mode @ (UpdateMode::Off | UpdateMode::Initial) if !plan.restores => format!("left alone in mode {mode}"),
             _ => Step::Settled.to_string(),
         };
         let planned = plan.steps.iter().map(|(pod, step)| {
@@ -166,6 +209,9 @@ impl Explanation<'_> {
             page.line("");
             page.styled(page::STRONG, "The updater's next step");
             page.table("  ", &rows);
+            if let Some(inactive) = self.snapshot.updaters.inactive(self.vpa) {
+                page.styled(page::BAD, format_args!("  Nothing will be done, because {inactive}."));
+            }
         }
     }
 

@@ -49,12 +49,34 @@ impl Page {
         }
     }
 
+    /// A table under a row of titles. Every row gives each of its cells with the title of its column.
+    pub fn titled_table(&mut self, rows: Vec<Vec<(&str, Cell)>>, with_titles: bool) {
+        let mut table = Vec::new();
+        if with_titles && let Some(first) = rows.first() {
+            table.push(first.iter().map(|(title, _)| Cell(STRONG, title.to_uppercase())).collect());
+        }
+        table.extend(rows.into_iter().map(|row| row.into_iter().map(|(_, cell)| cell).collect()));
+        self.table("", &table);
+    }
+
     pub fn data(&mut self, format: Data, value: &impl Serialize) -> anyhow::Result<()> {
         let text = match format {
             Data::Json => serde_json::to_string_pretty(value)?,
             Data::Yaml => serde_saphyr::to_string(value)?,
         };
         self.0.extend([text.trim_end(), "\n"]);
+        Ok(())
+    }
+
+    /// Kubernetes objects, as a stream of YAML documents or as a JSON List.
+    pub fn manifests(&mut self, format: Data, manifests: &[serde_json::Value]) -> anyhow::Result<()> {
+        if format == Data::Json {
+            return self.data(format, &serde_json::json!({ "apiVersion": "v1", "kind": "List", "items": manifests }));
+        }
+        for manifest in manifests {
+            self.line("---");
+            self.data(format, manifest)?;
+        }
         Ok(())
     }
 
@@ -69,7 +91,7 @@ impl<T: Display> From<T> for Cell {
     }
 }
 
-/// One line on standard error, which leaves the output fit for a pipe.
+/// Prints one line on standard error, so that it does not end up in a pipe.
 pub fn notice(text: impl Display) {
     eprintln!("{}", printable(&text.to_string()));
 }

@@ -19,8 +19,8 @@ use indicatif::ProgressBar;
 use podfit_api::annotations::Model;
 use podfit_api::{ByResource, Selector, duration};
 use podfit_model::{MINUTE, Seconds, UnixTime};
-use podfit_recommender::archive::ArchiveFlags;
-use podfit_recommender::flags::{ModelFlags, OutputFlags};
+use podfit_backfill::BackfillFlags;
+use podfit_advice::{ModelFlags, OutputFlags};
 
 /// Compare the models on a history of usage. It needs no cluster
 #[derive(clap::Args)]
@@ -55,7 +55,7 @@ pub struct Args {
     #[command(flatten)]
     rounding: OutputFlags,
     #[command(flatten)]
-    archive: ArchiveFlags,
+    backfill: BackfillFlags,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]

@@ -1,7 +1,6 @@
 //! Which objects a command is about: `web`, `vpa/web`, `deploy/web` and `-l team=shop`.
 
 use std::str::FromStr;
-use std::sync::Arc;
 
 use anyhow::bail;
 use kube::ResourceExt;
@@ -67,6 +66,15 @@ fn is_spelt(kind: &str, word: &str) -> bool {
 }
 
 impl Reference {
+    /// The kind, if one was given.
+    pub fn kind(&self) -> Option<&str> {
+        self.kind.as_deref()
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
     /// Whether it names this workload, with its kind or without.
     pub fn names(&self, workload: &Owner) -> bool {
         *workload.name == self.name && self.kind.as_ref().is_none_or(|kind| is_spelt(&workload.kind, kind))
@@ -77,17 +85,17 @@ impl Reference {
         self.name == name && self.kind.as_deref().is_none_or(|kind| kind == VPA)
     }
 
-    /// Whether it is the first word of kubectl's `deploy web`.
+    /// Whether it is really a kind, because the user typed `deploy web` as kubectl allows.
     fn is_kind(&self) -> bool {
         self.kind.is_none() && kind_named(&self.name) != self.name.to_lowercase() && !self.name.contains('.')
     }
 
     fn selects(&self, space: &NamespaceIndex, vpa: &Vpa) -> bool {
         let sizes_pod = || {
-            let pod = space.pod(&self.name).filter(|_| self.kind.as_deref() == Some("Pod"));
-            pod.and_then(|pod| space.vpa_for(pod)).is_some_and(|winner| winner.name() == vpa.name())
+            let winner = space.pod(self.name()).and_then(|pod| space.vpa_for(pod));
+            self.kind() == Some("Pod") && winner.is_some_and(|winner| winner.name() == vpa.name())
         };
-        // A bare name is a workload's only where no VPA has it.
+        // A name without a kind means a VPA if there is one of that name, and a workload otherwise.
         let may_be_workload = self.kind.is_some() || space.vpa(&self.name).is_none();
         self.names_vpa(vpa.name()) || (may_be_workload && self.names(&Owner::from(&vpa.spec.target_ref))) || sizes_pod()
     }
@@ -104,7 +112,7 @@ impl std::fmt::Display for Reference {
 
 impl Selection {
     /// The chosen VPAs, by namespace and name. A name that matches none is an error.
-    pub fn vpas<'a>(&self, world: &'a World, connection: &Connection) -> anyhow::Result<Vec<&'a Arc<Vpa>>> {
+    pub fn vpas<'a>(&self, world: &'a World, connection: &Connection) -> anyhow::Result<Vec<&'a Vpa>> {
         let is_named = |name: &Reference, vpa: &Vpa| name.selects(world.space(vpa.ns()), vpa);
         if let Some(name) = self.names.iter().find(|name| !world.vpas().any(|vpa| is_named(name, vpa))) {
             let mut unreadable = world.spaces().flat_map(|(_, space)| space.unreadable_vpas());
@@ -117,7 +125,7 @@ impl Selection {
         let labelled =
             |vpa: &Vpa| self.selector.as_ref().is_none_or(|wanted| wanted.matches(&vpa.labels().iter().collect()));
         let named = |vpa: &Vpa| self.names.is_empty() || self.names.iter().any(|name| is_named(name, vpa));
-        let mut vpas: Vec<_> = world.vpas().filter(|vpa| labelled(vpa) && named(vpa)).collect();
+        let mut vpas: Vec<_> = world.vpas().map(|vpa| &**vpa).filter(|vpa| labelled(vpa) && named(vpa)).collect();
         vpas.sort_by_key(|&vpa| (vpa.ns(), vpa.name()));
         Ok(vpas)
     }

@@ -1,35 +1,31 @@
-//! The cluster at one moment, read with a fixed number of lists.
+//! The cluster at one moment, read with a fixed number of list calls.
 //!
 //! Only VPAs, pods and their controllers are required. Without the right to read anything else a command still answers,
 //! and says what it could not take into account.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::time::Duration;
 
 use futures::StreamExt;
 use futures::future::join_all;
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
-use podfit_api::duration::readable;
 use podfit_api::slim::{Owner, Pod};
-use podfit_api::vpa::{UpdateMode, Vpa, condition};
+use podfit_api::vpa::{Vpa, condition};
 use podfit_api::{Amount, Resource};
 use podfit_cluster::usage::{self, PodUsage};
 use podfit_cluster::watch::{Raw, Source};
-use podfit_cluster::{Cache, kubernetes_minor, lease_age, scale};
-use podfit_sizing::plan::{Facts, Fleet, Ledger, Plan, Sample};
+use podfit_cluster::{Cache, kubernetes_minor, lease_age, scale, webhook_lease};
+use podfit_sizing::plan;
+use podfit_sizing::plan::{Facts, SharedState, VpaState, Plan, Sample, Step};
 use podfit_sizing::size::Cap;
-use podfit_sizing::{Settings, UpdateSettings, plan};
 use podfit_world::{Kind, Object, World};
 
 use crate::connection::{Connection, Failure};
+use crate::histories::Histories;
 use crate::page::notice;
-
-/// The webhook's Lease, and how long the updater trusts it, under the default flags.
-const WEBHOOK_LEASE: &str = "vpa-admission-controller";
-const WEBHOOK_LEASE_TIMEOUT: Duration = Duration::from_secs(60);
+use crate::updater::{self, Updaters};
 
 pub struct Snapshot {
     pub world: World,
@@ -37,15 +33,30 @@ pub struct Snapshot {
     pub kubernetes_minor: u32,
     /// By namespace, then by pod.
     pub usage: Result<HashMap<String, HashMap<String, PodUsage>>, Failure>,
-    /// The freshest Lease of the webhook's name in any namespace.
-    pub webhook_lease: Result<Option<Lease>, Failure>,
-    /// The lists that failed and were done without.
+    /// Empty until [`Snapshot::add_histories`] is called.
+    pub histories: Histories,
+    pub updaters: Updaters,
+    /// For each name that an updater expects the webhook's Lease to have, the freshest Lease of that name.
+    webhook_leases: HashMap<String, Result<Option<Lease>, Failure>>,
+    /// The lists that failed, and that the snapshot does without.
     pub gaps: Vec<Failure>,
 }
 
+#[derive(Clone, Copy, Default)]
+pub struct Options<'a> {
+    /// Whether to go on if VPAs cannot be listed, as in a cluster without the CRD.
+    pub vpas_are_optional: bool,
+    /// Flags that take the place of the updater's own.
+    pub updater_flags: &'a [String],
+}
+
 impl Snapshot {
-    /// `inspect` sees each object's JSON, for what the world does not keep.
-    pub async fn take(connection: &Connection, inspect: impl FnMut(Kind, &Raw)) -> Result<Self, Failure> {
+    /// `inspect` sees each object's JSON, so that a command can keep more of it than the world does.
+    pub async fn take(
+        connection: &Connection,
+        options: Options<'_>,
+        inspect: impl FnMut(Kind, &Raw),
+    ) -> anyhow::Result<Self> {
         let minor = kubernetes_minor(&connection.client).await;
         let kubernetes_minor = minor.map_err(|error| connection.failure("the server's version", &error))?;
         let (world, inspect) = (RefCell::new(World::default()), RefCell::new(inspect));
@@ -57,32 +68,44 @@ impl Snapshot {
             };
             connection.list(&Cache::source(kind, namespace), keep).await.map_err(|failure| (kind, failure))
         };
-        list(Kind::Vpa).await.map_err(|(_, failure)| failure)?;
-        let others = join_all(Kind::all().filter(|kind| !matches!(kind, Kind::Vpa | Kind::Namespace)).map(&list));
-        let (others, usage, webhook_lease) = tokio::join!(others, usage(connection), lease(connection, WEBHOOK_LEASE));
         let mut gaps = Vec::new();
+        match list(Kind::Vpa).await {
+            Ok(()) => {}
+            Err((_, failure)) if !options.vpas_are_optional => return Err(failure.into()),
+            Err((_, Failure { code: Some(404), .. })) => {}
+            Err((_, failure)) => gaps.push(failure),
+        }
+        let others = join_all(Kind::all().filter(|kind| !matches!(kind, Kind::Vpa | Kind::Namespace)).map(&list));
+        let (others, usage) = tokio::join!(others, usage(connection));
         for (kind, failure) in others.into_iter().filter_map(Result::err) {
             if matches!(kind, Kind::Pod | Kind::Workload(_)) {
-                return Err(failure);
+                return Err(failure.into());
             }
             gaps.push(failure);
         }
-        let mut snapshot =
-            Self { world: world.into_inner(), now: Timestamp::now(), kubernetes_minor, usage, webhook_lease, gaps };
+        let world = world.into_inner();
+        let updaters = Updaters::learn(connection, &world, options.updater_flags).await?;
+        let mut webhook_leases = HashMap::new();
+        for name in updaters.all_flags().map(|flags| &flags.lease_name) {
+            if !webhook_leases.contains_key(name) {
+                webhook_leases.insert(name.clone(), lease(connection, name).await);
+            }
+        }
+        let (now, histories) = (Timestamp::now(), Histories::default());
+        let mut snapshot = Self { world, now, kubernetes_minor, usage, histories, updaters, webhook_leases, gaps };
         snapshot.read_scales(connection).await;
         Ok(snapshot)
     }
 
-    /// Takes one, and tells the user what it lacks.
-    pub async fn take_with_warnings(connection: &Connection) -> Result<Self, Failure> {
-        let snapshot = Self::take(connection, |_, _| {}).await?;
+    /// Takes a snapshot with histories, and tells the user what is missing from it.
+    pub async fn take_with_warnings(connection: &Connection, updater_flags: &[String]) -> anyhow::Result<Self> {
+        let mut snapshot = Self::take(connection, Options { updater_flags, ..Options::default() }, |_, _| {}).await?;
         if snapshot.world.vpas().next().is_some() {
             snapshot.warn_of_gaps();
-            snapshot
-                .usage
-                .as_ref()
-                .err()
-                .inspect(|failure| notice(format_args!("warning: no usage is shown: {failure}")));
+            if let Err(failure) = &snapshot.usage {
+                notice(format_args!("warning: no usage is shown: {failure}"));
+            }
+            snapshot.add_histories(connection).await;
         }
         for (meta, cause) in snapshot.world.spaces().flat_map(|(_, space)| space.unreadable_vpas()) {
             notice(format_args!("warning: the VPA {}/{} cannot be read: {cause}", meta.namespace, meta.name));
@@ -91,12 +114,22 @@ impl Snapshot {
     }
 
     pub fn warn_of_gaps(&self) {
-        self.gaps
-            .iter()
-            .for_each(|failure| notice(format_args!("warning: {failure}, so they are not taken into account")));
+        for failure in &self.gaps {
+            notice(format_args!("warning: {failure}, so they are not taken into account"));
+        }
+        for message in &self.updaters.unreadable {
+            notice(format_args!("warning: {message}"));
+        }
     }
 
-    /// A custom target's `/scale` takes a call of its own, which is spared where ReplicaSets show which pods are its.
+    pub async fn add_histories(&mut self, connection: &Connection) {
+        match Histories::list(connection, &self.world).await {
+            Ok(histories) => self.histories = histories,
+            Err(failure) => notice(format_args!("warning: no history is shown: {failure}")),
+        }
+    }
+
+    /// Reading a custom target's `/scale` takes one call for each. That is skipped if its ReplicaSets identify its pods.
     async fn read_scales(&mut self, connection: &Connection) {
         let needs_scale = |vpa: &Vpa| {
             let pods = self.world.space(vpa.ns()).pods_of(&Owner::from(&vpa.spec.target_ref));
@@ -116,19 +149,32 @@ impl Snapshot {
         }
     }
 
-    /// Adds the objects of a kind that most commands do without.
+    /// Adds the objects of a kind that most commands do not need.
     pub async fn add(&mut self, connection: &Connection, kind: Kind) -> Result<(), Failure> {
         let source = Cache::source(kind, connection.namespace.as_deref());
         connection.list(&source, |raw| apply(&mut self.world, kind, raw)).await
     }
 
-    /// Adds the pods of other namespaces, which bear on a plan only by the room that they take up on nodes.
-    pub async fn add_neighbours(&mut self, connection: &Connection) {
-        let Some(namespace) = &connection.namespace else { return };
-        let source =
-            Source { fields: Some(format!("metadata.namespace!={namespace}")), ..Cache::source(Kind::Pod, None) };
-        if let Err(failure) = connection.list(&source, |raw| apply(&mut self.world, Kind::Pod, raw)).await {
-            notice(format_args!("warning: {failure}, so nodes may seem emptier than they are"));
+    /// Whether the plan for a VPA depends on where its pods could be scheduled.
+    pub fn needs_scheduling_data(&self, vpa: &Vpa) -> bool {
+        let is_capped =
+            vpa.holds(condition::CAPPED).is_some_and(|capped| capped.reason == Cap::NodeSize.as_str());
+        is_capped || self.plan(vpa).steps.iter().any(|(_, step)| *step != Step::Settled)
+    }
+
+    /// Adds what else the scheduler looks at: the pods of other namespaces, namespaces' labels, and volumes.
+    pub async fn add_scheduling_data(&mut self, connection: &Connection) {
+        let mut failures = Vec::new();
+        if let Some(namespace) = &connection.namespace {
+            let others =
+                Source { fields: Some(format!("metadata.namespace!={namespace}")), ..Cache::source(Kind::Pod, None) };
+            failures.extend(connection.list(&others, |raw| apply(&mut self.world, Kind::Pod, raw)).await.err());
+        }
+        for kind in Kind::storage().chain([Kind::Namespace]) {
+            failures.extend(self.add(connection, kind).await.err());
+        }
+        if let Some(failure) = failures.first() {
+            notice(format_args!("warning: {failure}, so the updater may judge the room on nodes differently"));
         }
     }
 
@@ -140,26 +186,23 @@ impl Snapshot {
 
     /// The VPA's live pods that no other VPA wins, by name.
     pub fn pods(&self, vpa: &Vpa) -> Vec<&Pod> {
-        let space = self.world.space(vpa.ns());
-        let wins = |pod: &Pod| space.vpa_for(pod).is_some_and(|winner| winner.name() == vpa.name());
-        let pods = space.pods_of(&Owner::from(&vpa.spec.target_ref)).into_iter().map(|pod| &**pod);
-        let mut pods: Vec<_> = pods.filter(|pod| pod.is_live() && wins(pod)).collect();
+        let won = self.world.space(vpa.ns()).pods_won_by(vpa);
+        let mut pods: Vec<_> = won.into_iter().map(|pod| &**pod).filter(|pod| pod.is_live()).collect();
         pods.sort_by_key(|&pod| &pod.meta.name);
         pods
     }
 
-    /// Why the updater would not count on the webhook. A Lease that this user may not read is taken to be fresh.
-    pub fn webhook_fault(&self) -> Option<String> {
-        let Some(lease) = self.webhook_lease.as_ref().ok()? else {
-            return Some(format!("the webhook's Lease {WEBHOOK_LEASE} does not exist"));
-        };
-        let (namespace, age) = (lease.namespace().unwrap_or_default(), lease_age(lease, self.now));
-        (age > WEBHOOK_LEASE_TIMEOUT)
-            .then(|| format!("the webhook's Lease {namespace}/{WEBHOOK_LEASE} was last renewed {} ago", readable(age)))
+    /// Why an updater with these flags would not rely on the webhook, if it would not. The error is why the Lease cannot
+    /// be read.
+    pub fn webhook_fault(&self, flags: &updater::Flags) -> Result<Option<String>, &Failure> {
+        let lease = self.webhook_leases[&flags.lease_name].as_ref()?.as_ref();
+        let namespace = lease.and_then(Lease::namespace).map(|namespace| namespace + "/").unwrap_or_default();
+        Ok(webhook_lease::fault(&(namespace + &flags.lease_name), lease, flags.lease_timeout(), self.now))
     }
 
-    /// What an updater with these settings would do now, if no other VPA had used up its rate limit.
-    pub fn plan(&self, vpa: &Vpa, settings: &Settings, update: &UpdateSettings) -> Plan {
+    /// What the VPA's updater would do now, if no other VPA had used up its rate limit.
+    pub fn plan(&self, vpa: &Vpa) -> Plan {
+        let flags = self.updaters.flags_for(vpa);
         let readings = self.usage.as_ref().ok().and_then(|usage| usage.get(vpa.ns()));
         let sample = |pod: &Pod| {
             let reading = readings?.get(&*pod.meta.name)?;
@@ -169,33 +212,21 @@ impl Snapshot {
                 Sample { at: reading.timestamp, memory_by_container: memory.collect() },
             ))
         };
+        // A Lease that this user may not read is assumed to be fresh.
+        let fault = if flags.use_admission_controller_status { self.webhook_fault(flags).ok().flatten() } else { None };
         let facts = Facts {
             now: self.now,
-            fleet: &Fleet::default(),
+            fleet: &SharedState::default(),
             usage: &self.pods(vpa).into_iter().filter_map(sample).collect(),
-            webhook_fault: None,
+            webhook_fault: fault.as_deref(),
             kubernetes_minor: self.kubernetes_minor,
         };
-        let fault = self.webhook_fault();
-        plan(&self.world, vpa, Ledger::read(vpa), settings, update, Facts { webhook_fault: fault.as_deref(), ..facts })
+        plan(&self.world, vpa, VpaState::read(vpa), &flags.sizing, &flags.update, facts)
     }
 }
 
-/// The VPA as it would be if new pods got its recommendation, whatever its mode and observation period.
-pub fn applied(vpa: &Vpa) -> Vpa {
-    let mut vpa = vpa.clone();
-    vpa.spec.update_policy.get_or_insert_default().update_mode = Some(UpdateMode::Initial);
-    vpa.annotations_mut().entry("podfit.io/observe-for".into()).and_modify(|period| *period = "0s".into());
-    vpa
-}
-
-/// Whether the updater reports that the room on nodes bears on this VPA's sizes.
-pub fn is_capped_by_nodes(vpa: &Vpa) -> bool {
-    vpa.holds(condition::CAPPED).is_some_and(|capped| capped.reason == format!("{:?}", Cap::NodeSize))
-}
-
 fn apply(world: &mut World, kind: Kind, raw: &Raw) {
-    match Object::parse(kind, raw.json()) {
+    match Object::parse_detailed(kind, raw.json()) {
         Ok(object) => drop(world.apply(object)),
         Err(cause) => notice(format_args!("warning: {} {} cannot be read: {cause}", kind.names().0, raw.name())),
     }
@@ -219,7 +250,7 @@ async fn usage(connection: &Connection) -> Result<HashMap<String, HashMap<String
     Ok(by_namespace)
 }
 
-/// The most lately renewed Lease of this name, wherever podfit is installed.
+/// The most recently renewed Lease of this name, wherever podfit is installed.
 pub async fn lease(connection: &Connection, name: &str) -> Result<Option<Lease>, Failure> {
     let source = Source { fields: Some(format!("metadata.name={name}")), ..Source::of::<Lease>(None) };
     let now = Timestamp::now();

@@ -1,4 +1,4 @@
-//! Checks of the parts that VPAs depend on, from the objects that those parts leave in the cluster.
+//! Checks of the components that VPAs depend on. They use only the objects that those components write.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -14,13 +14,16 @@ use podfit_certs::Certificate;
 use podfit_cluster::lease_age;
 use podfit_cluster::watch::Source;
 
-use super::{Check, Finding, Level, acts};
+use podfit_world::only_recommends;
+
 use crate::connection::Connection;
+use crate::finding::{Check, Finding, Level};
 use crate::snapshot::{Snapshot, lease};
 
+pub const UPDATER_LEASE: &str = "vpa-updater";
 /// The components that can elect a leader, with their Leases' default names.
 const LEADERS: [(&str, &str); 3] =
-    [("recommender", "vpa-recommender-lease"), ("updater", "vpa-updater"), ("HPA worker", "podfit-hpa")];
+    [("recommender", "vpa-recommender-lease"), ("updater", UPDATER_LEASE), ("HPA worker", "podfit-hpa")];
 /// Added to a Lease's duration, for this machine's clock and for a standby's retry.
 const LEEWAY: Duration = Duration::from_secs(30);
 /// A pod that has been ready for this long should have been sampled.
@@ -31,18 +34,18 @@ pub fn metrics(snapshot: &Snapshot) -> Finding {
     let mut pods = snapshot.world.spaces().flat_map(|(_, space)| space.pods());
     let has_old_pod =
         pods.any(|pod| pod.ready_since().is_some_and(|since| elapsed(since, snapshot.now) > FIRST_SAMPLE));
-    let cure = "install metrics-server, or read its log, until `kubectl top pods` works";
+    let remedy = "install metrics-server, or read its log, until `kubectl top pods` works";
     match &snapshot.usage {
         Err(failure) if failure.code == Some(403) => check.unknown(failure),
-        Err(failure) => check.finds(Level::Fault, &failure.message, cure),
-        Ok(usage) if usage.is_empty() && has_old_pod => check.finds(Level::Fault, "metrics.k8s.io has no pods", cure),
+        Err(failure) => check.finds(Level::Fault, &failure.message, remedy),
+        Ok(usage) if usage.is_empty() && has_old_pod => check.finds(Level::Fault, "metrics.k8s.io has no pods", remedy),
         Ok(_) => check.ok("metrics.k8s.io answers"),
     }
 }
 
 /// The registration, its certificate and the Lease. While every VPA only recommends, a fault in them harms nothing.
 pub async fn webhook(connection: &Connection, snapshot: &Snapshot, vpas: &[&Vpa]) -> Vec<Finding> {
-    let level = if vpas.iter().any(|vpa| acts(vpa)) { Level::Fault } else { Level::Warning };
+    let level = if vpas.iter().all(|vpa| only_recommends(vpa)) { Level::Warning } else { Level::Fault };
     let check = Check("registration");
     let listed = connection.all::<MutatingWebhookConfiguration>(Source::of::<MutatingWebhookConfiguration>(None)).await;
     let hooks = listed.map(|all| {
@@ -65,12 +68,13 @@ pub async fn webhook(connection: &Connection, snapshot: &Snapshot, vpas: &[&Vpa]
         }
     };
     let check = Check("webhook");
-    findings.push(match (&snapshot.webhook_lease, snapshot.webhook_fault()) {
-        (Err(failure), _) => check.unknown(failure),
-        (_, None) => check.ok("its Lease is fresh"),
-        (_, Some(fault)) => check.finds(
+    let flags = snapshot.updaters.usual_flags();
+    findings.push(match snapshot.webhook_fault(flags) {
+        Err(failure) => check.unknown(failure),
+        Ok(None) => check.ok("its Lease is fresh"),
+        Ok(Some(fault)) => check.finds(
             level,
-            format!("{fault}, so no pod is evicted"),
+            format!("{}, so no pod is evicted", fault.split("; ").next().unwrap_or_default()),
             "run podfit-webhook; if it runs, its log says why the API server does not reach it",
         ),
     });
@@ -86,7 +90,7 @@ fn unselected(snapshot: &Snapshot, hooks: &[MutatingWebhook], vpas: &[&Vpa]) -> 
         let Some(namespace) = snapshot.world.space(name).namespace() else { return true };
         hooks.iter().any(|hook| selector(hook).is_none_or(|selector| selector.matches(&namespace.meta.labels)))
     };
-    let namespaces: BTreeSet<_> = vpas.iter().filter(|vpa| acts(vpa)).map(|vpa| vpa.ns()).collect();
+    let namespaces: BTreeSet<_> = vpas.iter().filter(|vpa| !only_recommends(vpa)).map(|vpa| vpa.ns()).collect();
     let finding = |name| {
         Check("registration").finds(
             Level::Fault,
@@ -97,22 +101,31 @@ fn unselected(snapshot: &Snapshot, hooks: &[MutatingWebhook], vpas: &[&Vpa]) -> 
     namespaces.into_iter().filter(|name| !is_selected(name)).map(finding).collect()
 }
 
-/// Judges the longest-lived authority. podfit and cert-manager renew at two thirds of its life, so five sixths is overdue.
+/// Checks the authority that expires last. podfit and cert-manager renew it after two thirds of its life, so one that is
+/// past five sixths should have been renewed.
 fn certificate(bundle: &[u8], level: Level, now: Timestamp) -> Finding {
     let check = Check("certificate");
-    let cure = "renew the files that the webhook has mounted, or remove them so that it issues its own";
+    let remedy = "renew the files that the webhook has mounted, or remove them so that it issues its own";
     let newest = Certificate::read_all(bundle).map(|all| all.into_iter().max_by_key(|authority| authority.not_after));
     let Ok(Some(Certificate { not_before, not_after, .. })) = newest else {
-        return check.finds(level, "the registration's caBundle has no readable certificate", cure);
+        return check.finds(level, "the registration's caBundle has no readable certificate", remedy);
     };
     let (left, day) = (elapsed(now, not_after), not_after.strftime("%F"));
     if left.is_zero() {
-        check.finds(level, format!("the registration's authority expired on {day}"), cure)
+        check.finds(level, format!("the registration's authority expired on {day}"), remedy)
     } else if left < (elapsed(not_before, not_after) / 6).min(Duration::from_secs(30 * 86_400)) {
-        check.finds(Level::Warning, format!("the registration's authority expires in {}", readable(left)), cure)
+        check.finds(Level::Warning, format!("the registration's authority expires in {}", readable(left)), remedy)
     } else {
         check.ok(format!("the registration's authority is valid until {day}"))
     }
+}
+
+/// The process that holds the Lease, unless it has stopped renewing it.
+pub fn holder(lease: &Lease, now: Timestamp) -> Option<&str> {
+    let spec = lease.spec.as_ref()?;
+    let duration = Duration::from_secs(spec.lease_duration_seconds.unwrap_or(0).try_into().unwrap_or(0));
+    let holder = spec.holder_identity.as_deref()?;
+    (!holder.is_empty() && lease_age(lease, now) <= duration + LEEWAY).then_some(holder)
 }
 
 pub async fn leaders(connection: &Connection, now: Timestamp) -> Vec<Finding> {
@@ -127,11 +140,8 @@ pub async fn leaders(connection: &Connection, now: Timestamp) -> Vec<Finding> {
 }
 
 fn leader(component: &str, lease: &Lease, now: Timestamp) -> Finding {
-    let spec = lease.spec.clone().unwrap_or_default();
-    let duration = Duration::from_secs(spec.lease_duration_seconds.unwrap_or(0).try_into().unwrap_or(0));
-    let holder = spec.holder_identity.filter(|holder| !holder.is_empty() && lease_age(lease, now) <= duration + LEEWAY);
     let name = format!("{}/{}", lease.namespace().unwrap_or_default(), lease.name_any());
-    match holder {
+    match holder(lease, now) {
         Some(holder) => Check("leaders").ok(format!("{holder} leads as the {component}")),
         None => Check("leaders").finds(
             Level::Fault,

@@ -10,11 +10,12 @@ use podfit_api::vpa::condition;
 use podfit_api::{Amount, Resource};
 use podfit_model::{Band, Estimate};
 
-use crate::checkpoints::Saved;
 use crate::distribution::{Bin, bins};
+use crate::histories::Saved;
 use crate::page::{self, Cell, Page};
-use crate::row::{Row, is_bound, readable_upper};
+use crate::row::Row;
 use crate::snapshot::Snapshot;
+use crate::units::{is_bound, readable_upper};
 
 const BINS: usize = 8;
 const LONGEST_BAR: f64 = 30.0;
@@ -82,20 +83,24 @@ fn of_model(saved: &Saved, estimate: &Estimate, resource: Resource, now: i64) ->
     if estimate.with_minimum != estimate.with_confidence {
         steps.push(("raised to its share of the pod minimum".into(), estimate.with_minimum));
     }
-    if let Some(floor) = history.oom_floor(now, settings).filter(|_| estimate.band != estimate.with_minimum) {
+    if estimate.band != estimate.with_minimum
+        && let Some(floor) = history.oom_floor(now, settings)
+    {
         let (since, left) = (length(now - floor.kill.at), length(floor.expires(settings) - now));
         steps.push((format!("raised by an OOM kill {since} ago, for {left} more"), estimate.band));
     }
     steps.into_iter().map(|(what, band)| (what, band.map(|amount| Some(resource.amount(amount))))).collect()
 }
 
-/// The status, with what lies between it and the estimator's target.
+/// The published figures, after any steps that lead to them from the estimator's target.
 fn published(snapshot: &Snapshot, row: &Row<'_>, resource: Resource, modelled: Option<Amount>) -> Vec<Step> {
     let Some(status) = row.vpa.recommendation(row.container) else { return Vec::new() };
     let only_target = |target| Band { lower: None, target, upper: None };
     let (target, mut steps) = (status.target.get(resource), Vec::new());
     let uncapped = status.uncapped_target.get(resource).or(target);
-    if let Some(what) = other_model(snapshot, row, resource).filter(|_| uncapped != modelled) {
+    if uncapped != modelled
+        && let Some(what) = other_model(snapshot, row, resource)
+    {
         steps.push((what, only_target(uncapped)));
     } else if modelled.is_some() && uncapped != modelled {
         steps.push(("with newer samples, and rounding".into(), only_target(uncapped)));
@@ -122,9 +127,10 @@ fn published(snapshot: &Snapshot, row: &Row<'_>, resource: Resource, modelled: O
 fn other_model(snapshot: &Snapshot, row: &Row<'_>, resource: Resource) -> Option<String> {
     let Row { vpa, container, .. } = *row;
     let target = Owner::from(&vpa.spec.target_ref);
-    let scalers = snapshot.world.space(vpa.ns()).scalers_of(&target);
-    let mut scalers = scalers.filter(|_| vpa.holds(condition::SCALED_HORIZONTALLY).is_some());
-    if let Some((scaler, aim)) = scalers.find_map(|scaler| Some((scaler, scaler.utilization_of(resource, container)?)))
+    let mut scalers = snapshot.world.space(vpa.ns()).scalers_of(&target);
+    if vpa.holds(condition::SCALED_HORIZONTALLY).is_some()
+        && let Some((scaler, aim)) =
+            scalers.find_map(|scaler| Some((scaler, scaler.utilization_of(resource, container)?)))
     {
         Some(format!("from total demand, as the HPA {} aims at {}%", scaler.meta.name, aim.percent))
     } else if Baselines::read(vpa.annotations()).get(container, resource).is_some() {

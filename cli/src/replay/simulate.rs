@@ -12,11 +12,8 @@ use podfit_api::slim::Pod;
 use podfit_api::vpa::Vpa;
 use podfit_api::{ByResource, Resource};
 use podfit_model::{MINUTE, UnixTime};
-use podfit_recommender::advice::advise;
-use podfit_recommender::flags::{ModelFlags, OutputFlags};
-use podfit_recommender::record::Record;
-use podfit_recommender::subject::Subject;
-use podfit_sizing::plan::{Facts, Fleet, Ledger, Sample, Step};
+use podfit_advice::{ModelFlags, OutputFlags, Record, VpaView, advise};
+use podfit_sizing::plan::{Facts, SharedState, VpaState, Sample, Step};
 use podfit_sizing::{Settings, UpdateSettings};
 use podfit_world::{Kind, Object, World};
 use serde_json::json;
@@ -49,10 +46,10 @@ pub fn requests(
         let (now, usage) = (Timestamp::from_second(at)?, ByResource::from_fn(|r| point.usage[r].ceil() as i64));
         let reading = podfit_model::Sample { at, usage: ByResource::from_fn(|r| Some(usage[r])), count };
 
-        let subject = Subject::new(&stage.world, &stage.vpa, &flags);
-        record.sample(&subject, at, |_, _| Some(reading), |_, _| {});
-        let advice = advise(&subject, &record, output, None, at);
-        if let Some(status) = advice.status(&subject, now) {
+        let view = VpaView::new(&stage.world, &stage.vpa, &flags);
+        record.sample(&view, at, |_, _| Some(reading), |_, _| {});
+        let advice = advise(&view, &record, output, None, at);
+        if let Some(status) = advice.status(&view, now) {
             stage.vpa.status = Some(status);
             stage.vpa.metadata.annotations =
                 advice.baselines.annotation().map(|text| [(BASELINES.into(), text)].into());
@@ -107,9 +104,9 @@ impl Stage {
     fn update(&mut self, memory: i64, now: Timestamp) -> anyhow::Result<bool> {
         let sample = Sample { at: now, memory_by_container: vec![(NAME.into(), Resource::Memory.amount(memory))] };
         let usage = HashMap::from([(NAME.into(), sample)]);
-        let facts = Facts { now, fleet: &Fleet::default(), usage: &usage, webhook_fault: None, kubernetes_minor: 34 };
+        let facts = Facts { now, fleet: &SharedState::default(), usage: &usage, webhook_fault: None, kubernetes_minor: 34 };
         let plan =
-            podfit_sizing::plan(&self.world, &self.vpa, Ledger::default(), &Settings::default(), &self.update, facts);
+            podfit_sizing::plan(&self.world, &self.vpa, VpaState::default(), &Settings::default(), &self.update, facts);
         let (_, step) = plan.steps.first().context("the updater did not see the pod")?;
         if let Step::Resize { resources, .. } = step {
             self.resize(ByResource::from_fn(|r| r.whole(resources[0].request(r))))?;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, bail, ensure};
 use podfit_api::ByResource;
 use podfit_model::UnixTime;
-use podfit_recommender::archive::{Archive, Target, name_pattern};
+use podfit_backfill::{Backfill, Target, name_pattern};
 
 use super::{Args, Point, Series, input};
 
@@ -26,12 +26,12 @@ pub async fn read(args: &Args, namespace: &str) -> anyhow::Result<Vec<Series>> {
         ensure!(args.files.memory_file.is_none() || args.inputs.len() == 1, "--memory-file goes with one file of CPU");
         return args.inputs.iter().map(|name| from_file(name, &args.files)).collect();
     };
-    let archive = Archive::new(address, args.archive.clone(), Box::new(|_, _| {}))?;
+    let backfill = Backfill::new(address, args.backfill.clone(), Box::new(|_, _| {}))?;
     let mut all = Vec::new();
     for workload in &args.inputs {
         let target =
             Target { namespace: namespace.into(), pattern: pattern(workload)?, selector: args.selector.clone() };
-        let mut found = from_archive(&archive, &target).await?;
+        let mut found = from_prometheus(&backfill, &target).await?;
         found.retain(|series| args.container.as_ref().is_none_or(|wanted| *wanted == series.name));
         ensure!(
             !found.is_empty(),
@@ -50,15 +50,15 @@ fn from_file(name: &str, flags: &input::UsageFlags) -> anyhow::Result<Series> {
 }
 
 /// A series for each container. All its pods get one request, so each point is that of the busiest.
-async fn from_archive(archive: &Archive, target: &Target) -> anyhow::Result<Vec<Series>> {
+async fn from_prometheus(backfill: &Backfill, target: &Target) -> anyhow::Result<Vec<Series>> {
     let now = jiff::Timestamp::now().as_second();
-    let start = archive.start(now, now).context("--history-length is shorter than --history-resolution")?;
+    let start = backfill.start(now, now).context("--history-length is shorter than --history-resolution")?;
     let mut peaks = BTreeMap::<String, BTreeMap<UnixTime, ByResource<Option<i64>>>>::new();
     let note = |container: &str, _: &str, sample: podfit_model::Sample| {
         let peak = peaks.entry(container.into()).or_default().entry(sample.at).or_default();
         *peak = ByResource::from_fn(|resource| peak[resource].max(sample.usage[resource]));
     };
-    archive.read(target, (start, now), note).await?;
+    backfill.read(target, (start, now), note).await?;
 
     let point = |(at, usage): (UnixTime, ByResource<Option<i64>>)| {
         Some(Point { at, usage: ByResource { cpu: usage.cpu? as f64, memory: usage.memory? as f64 } })

@@ -3,15 +3,15 @@
 use podfit_api::{Amount, Resource};
 use podfit_model::Histogram;
 
-use super::share;
 use crate::distribution::bins;
 use crate::row::Figures;
+use crate::units::share;
 
 const BINS: usize = 40;
 /// The least width of a bar, in percent, so that steady usage far under its request can still be seen.
 const THINNEST: f64 = 0.8;
 
-/// `None` if there is no usage to draw. The axis is linear from zero, so that the room to spare looks as large as it is.
+/// `None` if there is no usage to draw. The axis is linear from zero, so that unused room is drawn to scale.
 pub(super) fn draw(histogram: &Histogram, resource: Resource, figures: &Figures) -> Option<String> {
     let bins = bins(histogram, resource, BINS);
     let end = [Some(bins.last()?.to), figures.request, figures.target].into_iter().max()??;
