@@ -7,8 +7,8 @@ use clap::{Parser, ValueEnum};
 use jiff::SignedDuration;
 use podfit_api::duration::{parse, parse_positive};
 use podfit_cluster::flags::{Common, Election, Program, Scope};
+use podfit_replicas::Settings;
 
-use crate::engine::Settings;
 use crate::triggers::TriggerFlags;
 
 /// What sets this binary's common flags apart.
@@ -40,7 +40,7 @@ pub struct Flags {
     #[arg(long = "horizontal-pod-autoscaler-tolerance", value_name = "RATIO", default_value = "0.1")]
     #[arg(value_parser = tolerance, help_heading = "Replica engine")]
     tolerance: f64,
-    /// How long a proposal holds replicas up, where behavior does not say
+    /// The scale-down window of an autoscaler whose behavior sets none
     #[arg(long = "horizontal-pod-autoscaler-downscale-stabilization", value_name = "DURATION", default_value = "5m")]
     #[arg(value_parser = parse, help_heading = "Replica engine")]
     downscale_stabilization: Duration,
@@ -48,7 +48,7 @@ pub struct Flags {
     #[arg(long = "horizontal-pod-autoscaler-cpu-initialization-period", value_name = "DURATION", default_value = "5m")]
     #[arg(value_parser = parse, help_heading = "Replica engine")]
     cpu_initialization_period: Duration,
-    /// A pod that has been unready since within this time of its start has never been ready
+    /// If an unready pod last changed its readiness within this time of its start, it has never been ready
     #[arg(long = "horizontal-pod-autoscaler-initial-readiness-delay", value_name = "DURATION", default_value = "30s")]
     #[arg(value_parser = parse, help_heading = "Replica engine")]
     initial_readiness_delay: Duration,

@@ -11,15 +11,13 @@ use podfit_cluster::watch::Raw;
 use crate::objects::{self, Watched};
 use crate::request::MANAGER;
 
-/// An HPA.
+/// An HPA, and who has written its status.
 pub struct Hpa {
-    /// Its metadata, without `managedFields`.
+    /// Without `managedFields`.
     pub meta: ObjectMeta,
-    /// Its spec.
     pub spec: HorizontalPodAutoscalerSpec,
-    /// Its stored status.
+    /// As the API server has it, which may be behind what the task last worked out.
     pub status: HorizontalPodAutoscalerStatus,
-    /// Who wrote that.
     pub writers: Writers,
 }
 

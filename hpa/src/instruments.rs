@@ -2,6 +2,8 @@
 
 use podfit_cluster::metrics::{Counters, Gauges, Histograms, Labels, Metrics, REQUEST_BUCKETS};
 
+use crate::actor::Actor;
+
 /// The series that the worker keeps.
 pub struct Instruments {
     /// How long after its due time a sync ended, by `kind`.
@@ -13,16 +15,17 @@ pub struct Instruments {
     /// Jobs that ScaledJobs started.
     pub jobs: Counters,
     desired: Gauges,
+    forecast: Gauges,
 }
 
-/// One autoscaler's series of `podfit_hpa_desired_replicas`, which goes when this is dropped.
-pub struct Desired {
+/// One autoscaler's series of a gauge of replicas. The series is removed when this is dropped.
+pub struct ReplicaGauge {
     family: Gauges,
     labels: Labels,
 }
 
 impl Instruments {
-    /// Registers them.
+    /// Registers the series.
     pub fn new(metrics: &Metrics) -> Self {
         Self {
             sync_seconds: metrics.histograms(
@@ -34,24 +37,33 @@ impl Instruments {
             warnings: metrics.counters("podfit_hpa_warnings", "Warnings about autoscalers, repeats included"),
             jobs: metrics.counters("podfit_hpa_jobs_started", "Jobs that ScaledJobs started"),
             desired: metrics.gauges("podfit_hpa_desired_replicas", "An autoscaler's last decision, also in a dry run"),
+            forecast: metrics.gauges("podfit_hpa_forecast_replicas", "What an autoscaler's forecast proposes"),
         }
     }
 
-    /// The series for one autoscaler.
-    pub fn desired(&self, kind: &str, namespace: &str, name: &str) -> Desired {
-        let labels = vec![("kind", kind.into()), ("namespace", namespace.into()), ("name", name.into())];
-        Desired { family: self.desired.clone(), labels }
+    /// One autoscaler's series of `podfit_hpa_desired_replicas`.
+    pub fn desired(&self, actor: &Actor) -> ReplicaGauge {
+        ReplicaGauge::new(&self.desired, actor)
+    }
+
+    /// One autoscaler's series of `podfit_hpa_forecast_replicas`.
+    pub fn forecast(&self, actor: &Actor) -> ReplicaGauge {
+        ReplicaGauge::new(&self.forecast, actor)
     }
 }
 
-impl Desired {
-    /// Records a decision.
+impl ReplicaGauge {
+    fn new(family: &Gauges, actor: &Actor) -> Self {
+        let Actor { kind, namespace, name, .. } = actor.clone();
+        Self { family: family.clone(), labels: vec![("kind", kind), ("namespace", namespace), ("name", name)] }
+    }
+
     pub fn set(&self, replicas: i32) {
         self.family.get_or_create(&self.labels).set(replicas.into());
     }
 }
 
-impl Drop for Desired {
+impl Drop for ReplicaGauge {
     fn drop(&mut self) {
         self.family.remove(&self.labels);
     }

@@ -3,46 +3,59 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
-use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{OwnerReference, Time};
 use kube::api::{ObjectMeta, Patch, PatchParams};
 use kube::{Api, Resource, ResourceExt};
-use podfit_api::keda::{Condition, FINALIZER, Status, Trigger};
-use podfit_cluster::status_code;
+use podfit_api::keda::{Condition, FINALIZER, PROPOSALS_CONDITION, Status, Trigger, is_trigger_condition, trigger_condition};
+use podfit_replicas::forecast::{ENABLED_ANNOTATION, HISTORY_ANNOTATION};
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use crate::request::explain;
-use crate::triggers::Outcome;
+use crate::actor::Actor;
+use crate::request::unless_overtaken;
+use crate::status_writer::Difference;
+use crate::triggers::{External, Outcome};
 use crate::triggers::metadata::boolean;
-use crate::worker::{Actor, Worker};
+use crate::worker::Worker;
 
 /// While an object is active, `lastActiveTime` is renewed no more often than this, to spare a write at each poll.
 const STAMP_EVERY: SignedDuration = SignedDuration::from_mins(1);
 
-/// Whether the annotation `autoscaling.keda.sh/<name>` is on. A value that is no boolean is, as in KEDA.
+/// Whether the annotation `autoscaling.keda.sh/<name>` is on. As in KEDA, a value that is not a boolean counts as on.
 pub fn switch(meta: &ObjectMeta, name: &str) -> bool {
     let value = meta.annotations.as_ref().and_then(|all| all.get(&format!("autoscaling.keda.sh/{name}")));
     value.is_some_and(|value| boolean(value).unwrap_or(true))
 }
 
-/// The time between polls.
-pub fn polling_interval(seconds: Option<i32>) -> Result<Duration> {
-    let seconds = seconds.unwrap_or(30);
-    ensure!(seconds > 0, "pollingInterval must be at least 1");
-    Ok(Duration::from_secs(seconds.unsigned_abs().into()))
-}
-
-/// Whether the user asks the same of two states of an object.
+/// Whether the user asks the same of two states of an object. The stored history is the worker's, and no part of that.
 pub fn same_intent(a: &ObjectMeta, b: &ObjectMeta) -> bool {
     fn intent(meta: &ObjectMeta) -> impl PartialEq {
-        (&meta.uid, meta.generation, &meta.labels, &meta.annotations, &meta.deletion_timestamp)
+        let annotations: Vec<_> = meta.annotations.iter().flatten().filter(|(key, _)| *key != HISTORY_ANNOTATION).collect();
+        (&meta.uid, meta.generation, &meta.labels, annotations, &meta.deletion_timestamp)
     }
     intent(a) == intent(b)
+}
+
+/// How `new` differs from the `stored` status.
+pub fn difference(stored: Option<&Status>, new: &Status) -> Difference {
+    let without_figures = |status: &Status| {
+        let mut status = status.clone();
+        for condition in &mut status.conditions {
+            if is_trigger_condition(&condition.r#type) || condition.r#type == PROPOSALS_CONDITION {
+                condition.message.clear();
+            }
+        }
+        status
+    };
+    match stored {
+        Some(stored) if stored == new => Difference::None,
+        Some(stored) if without_figures(stored) == without_figures(new) => Difference::Figures,
+        _ => Difference::State,
+    }
 }
 
 /// Sets a condition; `None` is `Unknown`.
@@ -54,6 +67,42 @@ pub fn set(status: &mut Status, kind: &str, holds: Option<bool>, reason: &str, m
         Some(old) => *old = condition,
         None => status.conditions.push(condition),
     }
+}
+
+/// Removes a condition.
+pub fn unset(status: &mut Status, kind: &str) {
+    status.conditions.retain(|condition| condition.r#type != kind);
+}
+
+/// Gives each trigger a condition with its value, or with its error and the value before that.
+pub fn set_trigger_values(status: &mut Status, triggers: &[External], outcomes: &[Outcome]) {
+    const LAST_VALUE: &str = "; the last value was ";
+    let readings: Vec<_> = triggers.iter().zip(outcomes).collect();
+    let mut kinds = Vec::new();
+    // An external scaler may provide several metrics.
+    for metrics in readings.chunk_by(|(a, _), (b, _)| a.position == b.position) {
+        let (trigger, kind) = (metrics[0].0, trigger_condition(metrics[0].0.position));
+        let read: Result<Vec<_>, _> = metrics.iter().map(|(it, outcome)| outcome.reading.as_ref().map(|r| (it, r))).collect();
+        match read {
+            Ok(read) => {
+                let active = read.iter().any(|(trigger, reading)| reading.is_active(trigger.definition.activation));
+                let values: Vec<_> = read.iter().map(|(_, reading)| reading.value.to_string()).collect();
+                set(status, &kind, Some(true), if active { "Active" } else { "Inactive" }, values.join(", "));
+            }
+            Err(error) => {
+                let last_value = match status.condition(&kind) {
+                    Some(old) if old.status == "True" => Some(old.message.as_str()),
+                    Some(old) => old.message.rsplit_once(LAST_VALUE).map(|(_, value)| value),
+                    None => None,
+                };
+                let error = error.strip_prefix(&format!("{}: ", trigger.label)).unwrap_or(error);
+                let message = last_value.map_or(error.to_owned(), |value| format!("{error}{LAST_VALUE}{value}"));
+                set(status, &kind, Some(false), "ReadFailed", message);
+            }
+        }
+        kinds.push(kind);
+    }
+    status.conditions.retain(|condition| !is_trigger_condition(&condition.r#type) || kinds.contains(&condition.r#type));
 }
 
 /// Lists the triggers and their authentications.
@@ -75,29 +124,31 @@ pub fn set_paused(status: &mut Status, actor: &Actor, paused: bool) {
 
 /// Records that a trigger is active at `now`.
 pub fn set_active(status: &mut Status, now: Timestamp) {
-    let was_active =
-        status.conditions.iter().any(|condition| condition.r#type == "Active" && condition.status == "True");
-    if !was_active || status.last_active_time.as_ref().is_none_or(|stamp| now.duration_since(stamp.0) >= STAMP_EVERY) {
+    if !status.holds("Active") || status.last_active_time.as_ref().is_none_or(|stamp| now.duration_since(stamp.0) >= STAMP_EVERY) {
         status.last_active_time = Timestamp::from_second(now.as_second()).ok().map(Time);
     }
     set(status, "Active", Some(true), "ScalerActive", "a trigger is active");
 }
 
-/// Sets `Ready` from a poll's `failures` and `outcomes`, and raises their events. `coping` tells a partial failure, in
-/// which the object still scales, from a whole one.
+/// Sets `Ready` from a poll's `failures` and `outcomes`, and raises their events. `still_scales` says whether the
+/// object works in spite of the failures.
 pub fn set_ready(
     worker: &Worker,
     actor: &Actor,
     status: &mut Status,
     outcomes: &[Outcome],
     failures: &[String],
-    coping: bool,
+    still_scales: bool,
 ) {
     let warnings: Vec<_> =
         outcomes.iter().filter_map(|outcome| outcome.reading.as_ref().ok()?.warning.clone()).collect();
-    warnings.iter().for_each(|warning| worker.warn(actor, "KEDAScalerNullValue", warning.clone()));
-    failures.iter().for_each(|failure| worker.warn(actor, "KEDAScalerFailed", failure.clone()));
-    match (failures, coping) {
+    for warning in &warnings {
+        worker.warn(actor, "KEDAScalerNullValue", warning.clone());
+    }
+    for failure in failures {
+        worker.warn(actor, "KEDAScalerFailed", failure.clone());
+    }
+    match (failures, still_scales) {
         ([], _) => set(status, "Ready", Some(true), &format!("{}Ready", actor.kind), warnings.join("; ")),
         (_, true) => set(status, "Ready", None, "PartialTriggerError", failures.join("; ")),
         (_, false) => set(status, "Ready", Some(false), "TriggerError", failures.join("; ")),
@@ -109,6 +160,7 @@ pub fn set_failed(worker: &Worker, actor: &Actor, status: &mut Status, error: &a
     let reason = if actor.kind == "ScaledJob" { "ScaledJobCheckFailed" } else { "ScaledObjectCheckFailed" };
     set(status, "Ready", Some(false), reason, format!("{error:#}"));
     set(status, "Active", None, "UnknownState", "");
+    set_trigger_values(status, &[], &[]);
     worker.warn(actor, reason, format!("{error:#}"));
 }
 
@@ -125,15 +177,7 @@ where
     finalizers.extend(wanted.then(|| FINALIZER.to_owned()));
     let patch = json!({"metadata": {"resourceVersion": object.resource_version(), "finalizers": finalizers}});
     let objects = Api::<K>::namespaced(worker.runtime.client.clone(), &object.namespace().unwrap_or_default());
-    settled(objects.patch(&object.name_any(), &PatchParams::default(), &Patch::Merge(patch)).await).map(drop)
-}
-
-/// A write's result, in which losing a race with another writer or a deletion is `None` and no error.
-pub fn settled<T>(result: kube::Result<T>) -> Result<Option<T>> {
-    match result {
-        Err(error) if matches!(status_code(&error), Some(404 | 409)) => Ok(None),
-        result => result.map(Some).map_err(explain),
-    }
+    unless_overtaken(objects.patch(&object.name_any(), &PatchParams::default(), &Patch::Merge(patch)).await).map(drop)
 }
 
 /// The metadata of an object called `name` that `owner` generates. It inherits the annotations, and the labels that the
@@ -145,10 +189,13 @@ pub fn generated<K: Resource<DynamicType = ()>>(owner: &K, name: &str, exclusion
     let mut labels = BTreeMap::from(own.map(|(key, value)| (format!("app.kubernetes.io/{key}"), value)));
     labels.extend(owner.labels().clone().into_iter().filter(|(key, _)| !excluded.contains(&key.as_str())));
     let reference = owner.owner_ref(&()).map(|reference| OwnerReference { controller: Some(true), ..reference });
+    // The owner runs the forecast. A generated HPA that inherited these annotations would run a second one.
+    let mut annotations = owner.annotations().clone();
+    annotations.retain(|key, _| !key.starts_with(ENABLED_ANNOTATION));
     ObjectMeta {
         namespace: owner.namespace(),
         labels: Some(labels),
-        annotations: owner.meta().annotations.clone(),
+        annotations: Some(annotations),
         owner_references: reference.map(|reference| vec![reference]),
         ..ObjectMeta::default()
     }

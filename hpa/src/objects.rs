@@ -4,47 +4,47 @@
 //! changed something, so its own status writes never drive it.
 
 use std::collections::{BTreeSet, HashMap};
-use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use futures::FutureExt;
 use kube::api::ObjectMeta;
 use podfit_api::slim::Owner;
 use podfit_cluster::Runtime;
 use podfit_cluster::flags::Scope;
-use podfit_cluster::watch::{Event, Raw, Source};
+use podfit_cluster::task::isolate;
+use podfit_cluster::watch::{Event, Need, Raw, Source, Stale, Watch};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
-use crate::lock;
+use crate::locks::lock;
+use crate::progress::{Progress, Tracker};
 
-/// How long a task that panicked rests before it starts again.
+/// How long a task that panicked waits before it starts again.
 const RESTART_AFTER: Duration = Duration::from_secs(15);
 
 /// An object as it is kept.
 pub trait Watched: Send + Sync + 'static {
-    /// Its metadata.
     fn meta(&self) -> &ObjectMeta;
     /// The workload that it scales.
     fn target(&self) -> Option<Owner>;
     /// Whether the user asks the same of it as of `other`.
     fn has_intent_of(&self, other: &Self) -> bool;
 
-    /// Its name.
     fn name(&self) -> &str {
         self.meta().name.as_deref().unwrap_or_default()
     }
 
-    /// Its namespace.
     fn namespace(&self) -> &str {
         self.meta().namespace.as_deref().unwrap_or_default()
     }
 }
 
 /// One object, for its task.
-pub struct Handle<T>(watch::Receiver<Arc<T>>);
+pub struct Handle<T> {
+    object: watch::Receiver<Arc<T>>,
+    tracker: Tracker,
+}
 
 /// Why a task woke.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,23 +58,29 @@ pub enum Wake {
 impl<T> Handle<T> {
     /// The latest state.
     pub fn get(&self) -> Arc<T> {
-        self.0.borrow().clone()
+        self.object.borrow().clone()
     }
 
-    /// Whether the user has changed or deleted the object since the last sleep.
+    /// Whether the user has changed or deleted the object since the task last woke for an edit.
     pub fn is_outdated(&self) -> bool {
-        self.0.has_changed().unwrap_or(true)
+        self.object.has_changed().unwrap_or(true)
     }
 
     /// Runs `work`, but drops it as soon as the object is outdated.
-    pub async fn unless_outdated<R>(&self, work: impl Future<Output = R>) -> Option<R> {
-        let mut edits = self.0.clone();
-        tokio::select! { biased; _ = edits.changed() => None, result = work => Some(result) }
+    pub async fn until_outdated(&self, work: impl Future<Output = ()>) {
+        let mut edits = self.object.clone();
+        tokio::select! { biased; _ = edits.changed() => {}, () = work => {} }
     }
 
-    /// Sleeps until `deadline` or an edit. `None` means that the object is gone.
+    /// Tells the liveness probe that a piece of work is done, and that the next is due at `next`.
+    pub fn report_progress(&self, next: Instant) {
+        self.tracker.finished(next);
+    }
+
+    /// Reports progress, and sleeps until `deadline` or an edit. `None` means that the object is gone.
     pub async fn sleep_until(&mut self, deadline: Instant) -> Option<Wake> {
-        match tokio::time::timeout_at(deadline, self.0.changed()).await {
+        self.report_progress(deadline);
+        match tokio::time::timeout_at(deadline, self.object.changed()).await {
             Ok(changed) => changed.ok().map(|()| Wake::Edited),
             Err(_) => Some(Wake::Due),
         }
@@ -83,8 +89,8 @@ impl<T> Handle<T> {
 
 /// The objects of one kind.
 pub struct Objects<T> {
-    index: Mutex<Index<T>>,
-    listed: watch::Sender<bool>,
+    index: Arc<Mutex<Index<T>>>,
+    watch: Watch,
 }
 
 struct Index<T> {
@@ -96,48 +102,56 @@ struct Index<T> {
 
 impl<T: Watched> Objects<T> {
     /// Watches `source` within `scope`. `read` gets each object's JSON, and what was kept under its name before.
+    /// It runs in the watch, which all tenants share, so it must do no more than decode the JSON.
     pub fn watch(
         runtime: &Runtime,
         source: Source,
+        need: Need,
         scope: Scope,
         read: impl Fn(&Raw, Option<&T>) -> serde_json::Result<T> + Send + 'static,
     ) -> Arc<Self> {
         let index = Index { by_name: HashMap::new(), names_by_target: HashMap::new(), arrivals: None };
-        let objects = Arc::new(Self { index: Mutex::new(index), listed: watch::Sender::new(false) });
-        let (shared, kind) = (objects.clone(), source.resource.kind.clone());
-        source.watch(runtime, move |event| match event {
+        let index = Arc::new(Mutex::new(index));
+        let (shared, kind) = (index.clone(), source.resource.kind.clone());
+        let watch = source.start(runtime, need, move |event| match event {
             Event::Apply(raw) if scope.contains(raw.namespace()) => {
                 let (namespace, name) = (raw.namespace(), raw.name());
-                match read(raw, shared.get(namespace, name).as_deref()) {
-                    Ok(object) => lock(&shared.index).apply(object),
+                let kept = lock(&shared).get(namespace, name);
+match read(raw, kept.as_deref()) {
+                    Ok(object) => lock(&shared).apply(object),
                     Err(cause) => {
                         tracing::warn!("{kind} {namespace}/{name} cannot be read and is left alone: {cause}");
-                        lock(&shared.index).remove(&key(namespace, name));
+                        lock(&shared).remove(&key(namespace, name));
                     }
                 }
             }
-            Event::Delete(raw) => lock(&shared.index).remove(&key(raw.namespace(), raw.name())),
+            Event::Delete(raw) => lock(&shared).remove(&key(raw.namespace(), raw.name())),
             Event::Listed(listed) => {
-                let mut index = lock(&shared.index);
+                let mut index = lock(&shared);
                 let gone: Vec<_> =
                     index.by_name.keys().filter(|key| !listed.contains(&key.0, &key.1)).cloned().collect();
-                gone.iter().for_each(|key| index.remove(key));
-                shared.listed.send_replace(true);
+for key in gone {
+index.remove(&key);
+}
             }
             Event::Apply(_) | Event::Interrupted => {}
         });
-        objects
+        Arc::new(Self { index, watch })
     }
 
     /// Waits for the first complete list.
     pub async fn listed(&self) {
-        // The sender lives in `self`.
-        let _ = self.listed.subscribe().wait_for(|listed| *listed).await;
+        self.watch.listed().await;
+    }
+
+    /// Fails while the watch is behind, so that an edit may not have arrived yet.
+    pub fn check(&self) -> Result<(), Stale> {
+        self.watch.check()
     }
 
     /// The object of this name.
     pub fn get(&self, namespace: &str, name: &str) -> Option<Arc<T>> {
-        lock(&self.index).by_name.get(&key(namespace, name)).map(|object| object.borrow().clone())
+        lock(&self.index).get(namespace, name)
     }
 
     /// The objects that scale `target`, by name.
@@ -147,7 +161,7 @@ impl<T: Watched> Objects<T> {
     }
 
     /// Runs `task` for every object, present or future. Dropping the future ends them all.
-    pub async fn supervise<F>(&self, task: impl Fn(Handle<T>) -> F + Clone + Send + 'static)
+    pub async fn supervise<F>(&self, progress: &Progress, task: impl Fn(Handle<T>) -> F + Clone + Send + 'static)
     where
         F: Future<Output = ()> + Send,
     {
@@ -155,15 +169,19 @@ impl<T: Watched> Objects<T> {
         let (arrivals, mut arrived) = mpsc::unbounded_channel();
         {
             let mut index = lock(&self.index);
-            index.by_name.values().for_each(|object| drop(arrivals.send(object.subscribe())));
+for object in index.by_name.values() {
+// The receiver is alive, just below.
+let _ = arrivals.send(object.subscribe());
+}
             index.arrivals = Some(arrivals);
         }
         let mut tasks = JoinSet::new();
         while let Some(object) = arrived.recv().await {
             while tasks.try_join_next().is_some() {}
-            let task = task.clone();
+            let (task, progress) = (task.clone(), progress.clone());
             tasks.spawn(async move {
-                while AssertUnwindSafe(task(Handle(object.clone()))).catch_unwind().await.is_err() {
+                let handle = || Handle { object: object.clone(), tracker: progress.track(Instant::now()) };
+while isolate(task(handle())).await.is_err() {
                     tokio::time::sleep(RESTART_AFTER).await;
                     if object.has_changed().is_err() {
                         break;
@@ -175,6 +193,10 @@ impl<T: Watched> Objects<T> {
 }
 
 impl<T: Watched> Index<T> {
+    fn get(&self, namespace: &str, name: &str) -> Option<Arc<T>> {
+        self.by_name.get(&key(namespace, name)).map(|object| object.borrow().clone())
+    }
+
     fn apply(&mut self, object: T) {
         let (key, object) = (key(object.namespace(), object.name()), Arc::new(object));
         // An object that was replaced, or given another target, starts afresh: its history is of another workload.

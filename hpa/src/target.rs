@@ -1,9 +1,12 @@
 //! The workloads that autoscalers scale: their replicas, their pods, and the one write that changes them.
 //!
-//! Built-in workloads are read from the watch cache, so a steady autoscaler costs no call for its target. A write
-//! always reads `/scale` first, and is dropped if the count is no longer the one that was judged.
+//! Built-in workloads are read from the watch cache, so a steady autoscaler costs no call for its target. Two rules keep
+//! the worker from acting twice on a stale view. A write always reads `/scale` first, and is dropped if the count is no
+//! longer the one that was judged. And after a write, the API server is asked until the cache agrees with it.
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use k8s_openapi::api::autoscaling::v1::Scale;
@@ -13,26 +16,34 @@ use podfit_api::Selector;
 use podfit_api::slim::{Owner, Pod, Workload};
 use podfit_api::vpa::TargetRef;
 use podfit_cluster::scale::{self, Finder};
-use podfit_cluster::{Cache, Kind, NamespaceIndex, status_code};
+use podfit_cluster::{Cache, Kind, Kinds, NamespaceIndex, Stale, status_code};
 
+use crate::locks::lock;
 use crate::request::{MANAGER, explain};
-use crate::turnstile::Turnstile;
-
-/// The built-in kinds that have a `/scale`.
-pub const SCALABLE: [&str; 4] = ["Deployment", "ReplicaSet", "StatefulSet", "ReplicationController"];
+use crate::soft_limit::SoftLimit;
 
 const WRITE_ATTEMPTS: usize = 5;
+/// A watch that is further behind than this has long been reported as stale.
+const LONGEST_WATCH_DELAY: Duration = Duration::from_mins(10);
+
+/// The kinds in the worker's cache. It also watches HPAs, ScaledObjects and ScaledJobs, and keeps those whole.
+///
+/// A target of an optional kind is read from `/scale` while its watch fails.
+pub fn watched_kinds() -> Kinds {
+    Kinds {
+        required: vec![Kind::Pod, Kind::Workload("Deployment"), Kind::Workload("ReplicaSet")],
+        optional: vec![Kind::Workload("StatefulSet"), Kind::Workload("ReplicationController")],
+    }
+}
 
 /// Reads and writes targets.
 pub struct Targets {
-    /// Pods and built-in workloads.
-    pub cache: Cache,
-    /// Remembers where kinds are served.
-    pub finder: Finder,
-    /// For `/scale`.
-    pub client: kube::Client,
-    /// For reads of `/scale`.
-    pub turnstile: Turnstile,
+    cache: Cache,
+    finder: Finder,
+    client: kube::Client,
+    scale_reads: SoftLimit,
+    /// The targets whose last write the cache may not show yet, with the time of that write.
+    written: Mutex<HashMap<(String, Owner), Instant>>,
 }
 
 /// A target's scale.
@@ -56,7 +67,7 @@ impl From<&Workload> for Size {
 
 /// `reference` as a key of the caches.
 pub fn owner(reference: &Reference) -> Owner {
-    Owner::new(&reference.kind, &reference.name)
+    Owner::of(reference.api_version.as_deref(), &reference.kind, &reference.name)
 }
 
 /// `reference` with the version that the cluster serves, if it is to a built-in kind.
@@ -70,18 +81,52 @@ pub fn locate(reference: &Reference) -> TargetRef {
 }
 
 impl Targets {
+    /// Targets in `cache`, whose `/scale` is called through `client`.
+    pub fn new(cache: Cache, client: kube::Client) -> Self {
+        Self { cache, finder: Finder::default(), client, scale_reads: SoftLimit::default(), written: Mutex::default() }
+    }
+
     /// The target's scale, from the cache if that can be trusted.
     pub async fn size(&self, namespace: &str, target: &Reference) -> Result<Size, scale::Error> {
-        let watched = locate(target).is_built_in() && self.cache.is_current();
-        match watched.then(|| self.cache.read().space(namespace).workload(&owner(target)).map(Size::from)).flatten() {
-            Some(size) => Ok(size),
-            None => self.live_size(namespace, target).await,
+        let key = (namespace.to_owned(), owner(target));
+        let written = lock(&self.written).get(&key).copied();
+        if written.is_none()
+            && let Some(size) = self.cached_size(namespace, target)
+        {
+            return Ok(size);
         }
+        let size = self.live_size(namespace, target).await?;
+        let caught_up = self.cached_size(namespace, target).is_some_and(|cached| cached.replicas == size.replicas);
+        let mut all_written = lock(&self.written);
+        if caught_up && all_written.get(&key) == written.as_ref() {
+            all_written.remove(&key);
+        }
+        Ok(size)
+    }
+
+    fn cached_size(&self, namespace: &str, target: &Reference) -> Option<Size> {
+        if !locate(target).is_built_in() || self.cache.check([Kind::named(&target.kind)?]).is_err() {
+            return None;
+        }
+        self.cache.read().space(namespace).workload(&owner(target)).map(Size::from)
     }
 
     /// The target's scale, from the API server.
     pub async fn live_size(&self, namespace: &str, target: &Reference) -> Result<Size, scale::Error> {
-        Ok(Size::from(&self.turnstile.pass(self.finder.read(&self.client, namespace, &locate(target))).await?))
+        let target = locate(target);
+        let read = self.finder.read(&self.client, namespace, &target);
+        Ok(Size::from(&self.scale_reads.run(namespace, read).await?))
+    }
+
+    /// The plural name under which the kind of `object` is served.
+    pub async fn plural(&self, namespace: &str, object: &TargetRef) -> Result<String, scale::Error> {
+        let collection = self.finder.collection(&self.client, namespace, object).await?;
+        Ok(collection.url_path.rsplit('/').next().unwrap_or_default().to_owned())
+    }
+
+    /// Fails while [`Self::pods`] may miss some pods, because a watch that it reads is behind.
+    pub fn check_pods(&self) -> Result<(), Stale> {
+        self.cache.check([Kind::Pod, Kind::Workload("ReplicaSet")])
     }
 
     /// The target's pods.
@@ -93,6 +138,8 @@ impl Targets {
     pub async fn resize(&self, namespace: &str, target: &Reference, from: i32, to: i32) -> Result<bool> {
         let collection = self.finder.collection(&self.client, namespace, &locate(target)).await?;
         let params = PostParams { field_manager: Some(MANAGER.into()), ..PostParams::default() };
+        // Noted before the call, since a write can succeed even if its answer is lost or the caller stops waiting.
+        self.note_write(namespace, target);
         for attempt in 1.. {
             let read = collection.get_subresource("scale", &target.name)?;
             let mut scale: Scale = self.client.request(read).await.map_err(explain)?;
@@ -105,12 +152,21 @@ impl Targets {
                 Err(error) => ensure!(status_code(&error) == Some(409) && attempt < WRITE_ATTEMPTS, explain(error)),
             }
         }
+        self.note_write(namespace, target);
         Ok(true)
+    }
+
+    fn note_write(&self, namespace: &str, target: &Reference) {
+        let mut written = lock(&self.written);
+        written.retain(|_, at| at.elapsed() < LONGEST_WATCH_DELAY);
+        written.insert((namespace.to_owned(), owner(target)), Instant::now());
     }
 }
 
-/// The pods that the target owns, whatever others share their labels. A target that is seen to own none has its
-/// selector's: any, if it is of a custom kind whose insides are hidden, or else those that nobody owns.
+/// The pods that the target owns, even if other pods have the same labels.
+///
+/// If it seems to own none, its selector decides. A custom kind may own pods through kinds that are not watched, so it
+/// gets every pod that matches. A built-in kind gets only those that have no owner.
 fn pods(space: &NamespaceIndex, target: &Reference, selector: &Selector) -> Vec<Arc<Pod>> {
     let selected = |pod: &&Arc<Pod>| selector.matches(&pod.meta.labels);
     let owned: Vec<_> = space.pods_of(&owner(target)).into_iter().filter(selected).cloned().collect();

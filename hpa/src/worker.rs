@@ -1,43 +1,46 @@
 //! What all tasks share, and the actions that they have in common.
 
-use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use k8s_openapi::api::autoscaling::v2::{CrossVersionObjectReference, HorizontalPodAutoscaler};
-use k8s_openapi::api::core::v1::ObjectReference;
-use kube::api::ObjectMeta;
-use podfit_cluster::watch::Source;
-use podfit_cluster::{Cache, EventTarget, Events, Kind, Leader, Runtime};
+use podfit_cluster::watch::{Need, Source};
+use podfit_cluster::{Cache, Events, Leader, Runtime};
+use podfit_replicas::Settings;
 use tokio::time::Instant;
 
-use crate::autoscaler::Readers;
-use crate::engine::Settings;
+use crate::actor::Actor;
+use crate::fair_queue::FairQueue;
 use crate::flags::{Flags, Mode};
 use crate::hpa::Hpa;
 use crate::instruments::Instruments;
 use crate::objects::Objects;
+use crate::progress::Progress;
+use crate::readers::Readers;
 use crate::request::MANAGER;
-use crate::target::{SCALABLE, Targets};
+use crate::schedule::Schedule;
+use crate::target::{Targets, watched_kinds};
 use crate::triggers::Keyring;
+
+/// Few enough that the queue of `--kube-api-qps` stays short for the calls that a poll waits for.
+const WRITES_IN_FLIGHT: usize = 16;
+/// A query for a week of history is heavy work for Prometheus.
+const HISTORY_QUERIES_IN_FLIGHT: usize = 4;
 
 /// The running worker.
 ///
 /// Reads of metrics and writes of `/scale` do not queue behind `--kube-api-qps`, or one busy namespace would make the
 /// others late. Each autoscaler's period bounds them instead. Statuses, events and Jobs do queue.
 pub struct Worker {
-    /// The command line.
     pub flags: Flags,
-    /// The engine's part of it.
+    /// The flags that the replica engine reads.
     pub settings: Settings,
     /// Clients, health and shutdown.
     pub runtime: Runtime,
     /// Whether this replica acts.
     pub leader: Leader,
-    /// Writes events.
     pub events: Events,
-    /// Its own metrics.
+    /// The worker's own Prometheus metrics.
     pub instruments: Instruments,
     /// The scaled workloads.
     pub targets: Targets,
@@ -47,46 +50,13 @@ pub struct Worker {
     pub keyring: Arc<Keyring>,
     /// All HPAs, whoever acts on them.
     pub hpas: Arc<Objects<Hpa>>,
-    rhythm: Rhythm,
-}
-
-/// An autoscaler of any kind, for events, logs and metrics.
-#[derive(Clone, Debug)]
-pub struct Actor {
-    /// Its kind.
-    pub kind: String,
-    /// Its namespace.
-    pub namespace: String,
-    /// Its name.
-    pub name: String,
-    subject: EventTarget,
-}
-
-impl Actor {
-    /// The object of kind `K` that has this metadata.
-    pub fn of<K: kube::Resource<DynamicType = ()>>(meta: &ObjectMeta) -> Self {
-        let ObjectMeta { namespace, name, uid, .. } = meta.clone();
-        let (kind, api_version) = (K::kind(&()).into_owned(), Some(K::api_version(&()).into_owned()));
-        Self {
-            kind: kind.clone(),
-            namespace: namespace.clone().unwrap_or_default(),
-            name: name.clone().unwrap_or_default(),
-            subject: EventTarget(ObjectReference {
-                api_version,
-                kind: Some(kind),
-                namespace,
-                name,
-                uid,
-                ..Default::default()
-            }),
-        }
-    }
-}
-
-impl std::fmt::Display for Actor {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{} {}/{}", self.kind, self.namespace, self.name)
-    }
+    /// The queue for statuses and stored histories.
+    pub writes: Arc<FairQueue>,
+    /// The queue for the queries that seed forecasts.
+    pub history_queries: Arc<FairQueue>,
+    /// What the liveness probe goes by.
+    pub progress: Progress,
+    schedule: Schedule,
 }
 
 /// The namespace that the worker is installed in.
@@ -99,24 +69,21 @@ impl Worker {
     pub fn start(flags: Flags, runtime: Runtime) -> Result<Self> {
         let idle = !flags.hpa_controller && flags.scaled_object_mode == Mode::Off;
         ensure!(!idle, "there is nothing to do; pass --hpa-controller, or a --scaled-object-mode other than off");
-        let kinds = SCALABLE.map(Kind::Workload).into_iter().chain([Kind::Pod]);
-        let cache = Cache::start(&runtime, &flags.scope, kinds, |_, _| {})?;
+        let cache = Cache::watch(&runtime, &flags.scope, watched_kinds(), |_, _| {})?;
         let hpas = Source::of::<HorizontalPodAutoscaler>(flags.scope.only());
         Ok(Self {
             settings: flags.settings(),
             leader: Leader::start(&runtime, &flags.election, flags.dry_run)?,
-            events: Events::start(&runtime.client, MANAGER, flags.dry_run),
+            events: Events::new(&runtime, MANAGER, flags.dry_run),
             instruments: Instruments::new(&runtime.metrics),
             readers: Readers::new(runtime.urgent.clone(), cache.clone()),
             keyring: Arc::new(Keyring::start(runtime.urgent.clone(), home(&runtime), &flags.triggers, cache.clone())?),
-            targets: Targets {
-                cache,
-                finder: Default::default(),
-                client: runtime.urgent.clone(),
-                turnstile: Default::default(),
-            },
-            hpas: Objects::watch(&runtime, hpas, flags.scope.clone(), |raw, _| Hpa::read(raw)),
-            rhythm: Rhythm { period: flags.period, origin: Instant::now(), phases: RandomState::new() },
+            targets: Targets::new(cache, runtime.urgent.clone()),
+            hpas: Objects::watch(&runtime, hpas, Need::Required, flags.scope.clone(), |raw, _| Hpa::read(raw)),
+            writes: Arc::new(FairQueue::new(WRITES_IN_FLIGHT)),
+            history_queries: Arc::new(FairQueue::new(HISTORY_QUERIES_IN_FLIGHT)),
+            progress: Progress::default(),
+            schedule: Schedule::new(flags.period, Instant::now()),
             flags,
             runtime,
         })
@@ -127,12 +94,13 @@ impl Worker {
         tokio::join!(self.targets.cache.synced(), self.hpas.listed());
     }
 
-    /// Counts a pass each period, for the liveness probe.
+    /// Counts a pass for each period in which the objects' tasks made progress.
     pub async fn count_passes(&self) {
-        self.runtime.health.expect_passes(Some(self.flags.period));
         loop {
             tokio::time::sleep(self.flags.period).await;
-            self.runtime.health.pass_finished();
+            if self.progress.end_period(Instant::now()) {
+                self.runtime.health.pass_finished();
+            }
         }
     }
 
@@ -148,7 +116,7 @@ impl Worker {
 
     /// When the sync after one that began at `began` is due.
     pub fn next_sync(&self, namespace: &str, began: Instant) -> Instant {
-        self.rhythm.next(namespace, began)
+        self.schedule.next(namespace, began)
     }
 
     /// Records that a sync that was due at `due` is over.
@@ -185,47 +153,13 @@ impl Worker {
 
     /// Raises a Normal event.
     pub fn inform(&self, actor: &Actor, reason: &str, message: String) {
-        self.events.normal(actor.subject.clone(), reason, message);
+        self.events.normal(actor.event_target.clone(), reason, message);
     }
 
     /// Raises a Warning event, and counts it.
     pub fn warn(&self, actor: &Actor, reason: &'static str, message: String) {
         tracing::debug!("{actor}: {reason}: {message}");
         self.instruments.warnings.get_or_create(&vec![("kind", actor.kind.clone()), ("reason", reason.into())]).inc();
-        self.events.warning(actor.subject.clone(), reason, message);
-    }
-}
-
-/// When syncs are due. A namespace's autoscalers go together, so that they can share one read of pod metrics, and
-/// namespaces are spread over the period.
-struct Rhythm {
-    period: Duration,
-    origin: Instant,
-    phases: RandomState,
-}
-
-impl Rhythm {
-    /// The namespace's first beat that is at least half a period after `began`.
-    fn next(&self, namespace: &str, began: Instant) -> Instant {
-        let earliest = began + self.period / 2;
-        let into_period = ((earliest - self.origin).as_nanos() + u128::from(self.phases.hash_one(namespace)))
-            % self.period.as_nanos();
-        earliest + self.period - Duration::from_nanos(into_period as u64)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_namespace_s_syncs_fall_together_and_do_not_drift() {
-        let (period, origin) = (Duration::from_secs(15), Instant::now());
-        let rhythm = Rhythm { period, origin, phases: RandomState::new() };
-        let first = rhythm.next("shop", origin);
-        assert!((period / 2..=period * 3 / 2).contains(&(first - origin)));
-        for lag in [0, 1, 7].map(Duration::from_secs) {
-            assert_eq!(rhythm.next("shop", first + lag), first + period);
-        }
+        self.events.warning(actor.event_target.clone(), reason, message);
     }
 }

@@ -11,6 +11,7 @@
 //! Values are thousandths of the metric's unit. The integer divisions and the order of the floating-point operations
 //! are those of kube-controller-manager, since its replica counts depend on them.
 
+pub mod conditions;
 pub mod forecast;
 mod history;
 mod per_pod;

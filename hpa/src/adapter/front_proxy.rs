@@ -20,7 +20,6 @@ use rustls::{DigitallySignedStruct, DistinguishedName, RootCertStore, SignatureS
 /// The user on whose behalf the proxy calls.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct User {
-    /// Their name.
     pub name: String,
     /// Their unique identifier, if the proxy passes it on.
     pub uid: Option<String>,

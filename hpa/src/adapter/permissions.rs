@@ -10,8 +10,8 @@ use k8s_openapi::api::authorization::v1::{
 use kube::api::{Api, PostParams};
 
 use super::front_proxy::User;
-use super::{GROUP, VERSION};
-use crate::lock;
+use super::group::{GROUP, VERSION};
+use crate::locks::lock;
 
 /// Two sync periods, so that a controller's queries do not each cost a review.
 const LIFETIME: Duration = Duration::from_secs(30);

@@ -14,8 +14,9 @@ use serde_json::{Value, json};
 
 use super::front_proxy::{FrontProxy, KeyHolder};
 use super::permissions::Permissions;
-use super::{Adapter, GROUP, VERSION, routes};
-use crate::lock;
+use super::group::{GROUP, VERSION};
+use super::routes::{Adapter, routes};
+use crate::locks::lock;
 use crate::objects::Objects;
 use crate::scaled_object::Entry;
 use crate::worker::{Worker, home};
@@ -42,7 +43,7 @@ pub fn start(worker: &Arc<Worker>, objects: Arc<Objects<Entry>>) -> Result<()> {
         .with_client_cert_verifier(Arc::new(KeyHolder::default()))
         .with_cert_resolver(keeper.resolver());
     let (gate, mut serving) = (runtime.health.gate("issuing the adapter's certificate"), false);
-    tokio::spawn(keeper.run(CERTIFICATE_CHECK, move |outcome| match outcome {
+    runtime.spawn_critical("the keeper of the adapter's certificate", keeper.run(CERTIFICATE_CHECK, move |outcome| match outcome {
         Ok(_) => {
             serving = true;
             gate.open();
@@ -51,7 +52,12 @@ pub fn start(worker: &Arc<Worker>, objects: Arc<Objects<Entry>>) -> Result<()> {
         Err(error) if serving || gate.shut(error.to_string()) => tracing::warn!("{error}"),
         Err(_) => {}
     }));
-    tokio::spawn(podfit_certs::serve(listener, tls, routes(adapter), runtime.shutdown.clone().cancelled_owned()));
+    let server = podfit_certs::serve(listener, tls, routes(adapter), runtime.shutdown.clone().cancelled_owned());
+    runtime.spawn_critical("the server of external metrics", async {
+        if let Err(error) = server.await {
+            tracing::error!("cannot serve external metrics: {error}");
+        }
+    });
     Ok(())
 }
 

@@ -4,26 +4,29 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use futures::future::join_all;
 use jiff::SignedDuration;
 use k8s_openapi::api::autoscaling::v2::{
-    ContainerResourceMetricStatus, ExternalMetricSource, ExternalMetricStatus, MetricIdentifier, MetricSpec,
+    ContainerResourceMetricStatus, CrossVersionObjectReference, ExternalMetricSource, ExternalMetricStatus, MetricIdentifier, MetricSpec,
     MetricStatus, MetricTarget, MetricValueStatus, ObjectMetricSource, ObjectMetricStatus, PodsMetricSource,
     PodsMetricStatus, ResourceMetricStatus,
 };
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use podfit_api::slim::Pod;
 use podfit_api::{Amount, Resource, Selector};
+use podfit_replicas::{self as engine, Load, PodTarget, Proposal, Sample, Situation, TotalTarget, Warmup};
 use tokio::sync::OnceCell;
 
-use super::pods::{self, Gauge};
-use super::readers::{Usage, segment};
-use crate::engine::{self, PodTarget, Proposal, Sample, Situation, TotalTarget, Warmup};
+use super::pods::{self, ResourceMetric};
+use crate::forecaster::{Input, history_name};
+use crate::readers::{Usage, segment};
+use crate::target::Size;
 use crate::worker::Worker;
 use crate::{quantity, target};
 
 /// Where `External` metrics come from.
 pub trait Externals: Sync {
-    /// The value in thousandths, for a target that has `current` replicas and `serving` pods that bear load.
+    /// The value in thousandths, for a target that has `current` replicas and `serving` pods that have work.
     fn value(
         &self,
         metric: &MetricIdentifier,
@@ -34,22 +37,26 @@ pub trait Externals: Sync {
 
 /// What the metrics of one sync have in common.
 pub struct Survey<'a, E> {
-    pub worker: &'a Worker,
-    pub externals: &'a E,
-    pub namespace: &'a str,
-    pub situation: Situation<'a>,
+    worker: &'a Worker,
+    externals: &'a E,
+    namespace: &'a str,
+    target: &'a CrossVersionObjectReference,
+    situation: Situation<'a>,
     /// The target's `status.replicas`.
-    pub running: i32,
-    pub selector: &'a Selector,
+    running: i32,
+    selector: &'a Selector,
+    /// The target's pods.
     pub pods: Vec<Arc<Pod>>,
     /// Read once, however many resource metrics there are.
-    pub usage: OnceCell<Usage>,
+    usage: OnceCell<Usage>,
 }
 
 /// A metric that was read.
 pub struct Measurement {
     /// What it asks for.
     pub proposal: Proposal,
+    /// The work that it shows, if it measures a total.
+    pub load: Option<Load>,
     /// Its entry in `status.currentMetrics`.
     pub status: MetricStatus,
     /// How messages refer to it.
@@ -61,8 +68,8 @@ pub struct Measurement {
 }
 
 impl Measurement {
-    fn new(proposal: Proposal, label: String, status: MetricStatus) -> Self {
-        Self { proposal, status, label, figure: (proposal.value as f64 / 1000.0).to_string(), warning: None }
+    fn new(proposal: Proposal, load: Option<Load>, label: String, status: MetricStatus) -> Self {
+        Self { proposal, load, status, label, figure: (proposal.value as f64 / 1000.0).to_string(), warning: None }
     }
 }
 
@@ -78,9 +85,67 @@ pub fn failure_reason(metric: &MetricSpec) -> &'static str {
     }
 }
 
-impl<E: Externals> Survey<'_, E> {
-    /// Reads one metric.
-    pub async fn measure(&self, metric: &MetricSpec) -> Result<Measurement> {
+/// Whether the proposal of `metric` depends on the target's pods. Only an average of one total value does not.
+pub fn reads_pods(metric: &MetricSpec) -> bool {
+    match metric {
+        MetricSpec { object: Some(it), .. } => it.target.type_ != "AverageValue",
+        MetricSpec { external: Some(it), .. } => it.target.average_value.is_none(),
+        _ => true,
+    }
+}
+
+/// What `metric` measures on `target`, and the details that tell it from others of that name. It is `None` unless the
+/// metric is a total demand. Memory is not, since it grows with the replicas, and neither is a `Value` such as a latency.
+fn demand_of(metric: &MetricSpec, target: &CrossVersionObjectReference) -> Option<(String, String)> {
+    let workload = format!("{}/{}", target.kind, target.name);
+    let selector = |metric: &MetricIdentifier| metric.selector.as_ref().map(|it| serde_json::json!(it).to_string());
+    let (label, selector) = match metric {
+        MetricSpec { resource: Some(it), .. } if it.name == "cpu" => (format!("cpu of {workload}"), None),
+        MetricSpec { container_resource: Some(it), .. } if it.name == "cpu" => {
+            (format!("cpu of {} in {workload}", it.container), None)
+        }
+        MetricSpec { pods: Some(it), .. } => (format!("{} of {workload}", it.metric.name), selector(&it.metric)),
+        MetricSpec { object: Some(it), .. } if !reads_pods(metric) => {
+            let object = &it.described_object;
+            (format!("{} of {}/{}", it.metric.name, object.kind, object.name), selector(&it.metric))
+        }
+        MetricSpec { external: Some(it), .. } if !reads_pods(metric) => (it.metric.name.clone(), selector(&it.metric)),
+        _ => return None,
+    };
+    Some((label, selector.unwrap_or_default()))
+}
+
+impl<'a, E: Externals> Survey<'a, E> {
+    /// A survey of `target`, which has this `size`. It is `None` if the target has no selector.
+    pub fn new(
+        worker: &'a Worker,
+        externals: &'a E,
+        namespace: &'a str,
+        target: &'a CrossVersionObjectReference,
+        size: &'a Size,
+        situation: Situation<'a>,
+    ) -> Option<Self> {
+        let (selector, running) = (size.selector.as_ref()?, size.running);
+        let pods = worker.targets.pods(namespace, target, selector);
+        Some(Self { worker, externals, namespace, target, situation, running, selector, pods, usage: OnceCell::new() })
+    }
+
+    /// Reads all the metrics at once.
+    pub async fn measure_all(&self, metrics: &[MetricSpec]) -> Vec<Result<Measurement>> {
+        join_all(metrics.iter().map(|metric| self.measure(metric))).await
+    }
+
+    /// The metrics that can be forecast, with their `results` from [`Self::measure_all`].
+    pub fn forecast_inputs(&self, metrics: &[MetricSpec], results: &[Result<Measurement>]) -> Vec<Input> {
+        let input = |(metric, result): (&MetricSpec, &Result<Measurement>)| {
+            let (label, details) = demand_of(metric, self.target)?;
+            let load = result.as_ref().ok().and_then(|measurement| measurement.load);
+            Some(Input { name: history_name(&label, &details), label, load, activation: None })
+        };
+        metrics.iter().zip(results).filter_map(input).collect()
+    }
+
+    async fn measure(&self, metric: &MetricSpec) -> Result<Measurement> {
         let mut measurement = match metric {
             MetricSpec { resource: Some(it), .. } => self.resource(&it.name, None, &it.target).await,
             MetricSpec { container_resource: Some(it), .. } => {
@@ -104,8 +169,8 @@ impl<E: Externals> Survey<'_, E> {
         };
         let read = || self.worker.readers.usage(self.namespace, self.selector, self.pods.len());
         let usage = self.usage.get_or_init(read).await.clone().map_err(|cause| anyhow!(cause))?;
-        let gauge = Gauge { resource, container, utilization: matches!(target, PodTarget::Utilization(_)) };
-        let (pods, left_out) = gauge.read(&self.pods, &usage)?;
+        let metric = ResourceMetric { resource, container, utilization: matches!(target, PodTarget::Utilization(_)) };
+        let (pods, left_out) = metric.read(&self.pods, &usage)?;
         let warmup = if resource == Resource::Cpu { Warmup::Misleading } else { Warmup::Representative };
         let proposal = engine::per_pod(&self.situation, &pods, target, warmup).with_context(|| name.to_owned())?;
 
@@ -127,7 +192,8 @@ impl<E: Externals> Survey<'_, E> {
         }
         let amount = || resource.readable(Amount::from_milli(proposal.value));
         let figure = proposal.utilization.map_or_else(amount, |percent| format!("{percent}% of requests"));
-        Ok(Measurement { proposal, status, label, figure, warning })
+        let load = engine::per_pod_load(&self.situation, &pods, target, warmup);
+Ok(Measurement { proposal, load, status, label, figure, warning })
     }
 
     async fn of_pods(&self, PodsMetricSource { metric, target }: &PodsMetricSource) -> Result<Measurement> {
@@ -141,9 +207,11 @@ impl<E: Externals> Survey<'_, E> {
         let pods: Vec<_> = self.pods.iter().map(|pod| pods::view(pod, sample(pod))).collect();
         let target = PodTarget::AverageValue(positive(&target.average_value)?);
         let proposal = engine::per_pod(&self.situation, &pods, target, Warmup::Representative)?;
+        let load = engine::per_pod_load(&self.situation, &pods, target, Warmup::Representative);
         let pods = Some(PodsMetricStatus { metric: metric.clone(), current: average(proposal) });
         Ok(Measurement::new(
             proposal,
+            load,
             format!("pods metric {}", metric.name),
             MetricStatus { pods, ..Default::default() },
         ))
@@ -156,41 +224,44 @@ impl<E: Externals> Survey<'_, E> {
         let subject = if object.kind == "Namespace" && group.is_empty() {
             "metrics".to_owned()
         } else {
-            let (targets, mut kind) = (&self.worker.targets, target::locate(&object));
+            let mut kind = target::locate(&object);
             kind.api_version.get_or_insert(api_version);
-            let collection = targets.finder.collection(&targets.client, self.namespace, &kind).await?.url_path;
-            format!("{}{group}/{}", collection.rsplit('/').next().unwrap_or_default(), segment(&object.name))
+            let plural = self.worker.targets.plural(self.namespace, &kind).await?;
+            format!("{plural}{group}/{}", segment(&object.name))
         };
         let items = self.worker.readers.custom(self.namespace, &subject, None, &metric).await?;
         let [item] = &items[..] else { bail!("custom.metrics.k8s.io has {} values for one object", items.len()) };
 
-        let (proposal, current) = self.total(item.value.milli(), &target, target.type_ == "AverageValue")?;
+        let (proposal, load, current) = self.total(item.value.milli(), &target, target.type_ == "AverageValue")?;
         let label = format!("{} metric {}", object.kind, metric.name);
         let object = Some(ObjectMetricStatus { described_object: object, metric, current });
-        Ok(Measurement::new(proposal, label, MetricStatus { object, ..Default::default() }))
+        Ok(Measurement::new(proposal, load, label, MetricStatus { object, ..Default::default() }))
     }
 
     async fn external(&self, ExternalMetricSource { metric, target }: &ExternalMetricSource) -> Result<Measurement> {
         let serving = pods::serving(&self.pods, self.situation.settings);
         let value = self.externals.value(metric, self.situation.current, serving).await?;
-        let (proposal, current) = self.total(value, target, target.average_value.is_some())?;
+        let (proposal, load, current) = self.total(value, target, target.average_value.is_some())?;
         let external = Some(ExternalMetricStatus { metric: metric.clone(), current });
         Ok(Measurement::new(
             proposal,
+            load,
             format!("external metric {}", metric.name),
             MetricStatus { external, ..Default::default() },
         ))
     }
 
-    fn total(&self, value: i64, target: &MetricTarget, per_replica: bool) -> Result<(Proposal, MetricValueStatus)> {
+    fn total(&self, value: i64, target: &MetricTarget, per_replica: bool) -> Result<(Proposal, Option<Load>, MetricValueStatus)> {
         let pods: Vec<_> = self.pods.iter().map(|pod| pods::view(pod, None)).collect();
         let propose = |target| engine::total(&self.situation, &pods, self.running, value, target);
         if per_replica {
-            let proposal = propose(TotalTarget::AverageValue(positive(&target.average_value)?))?;
-            return Ok((proposal, average(proposal)));
+            let target = positive(&target.average_value)?;
+            let proposal = propose(TotalTarget::AverageValue(target))?;
+            let load = Load { total: value as f64 / 1000.0, per_replica: target as f64 / 1000.0 };
+            return Ok((proposal, Some(load), average(proposal)));
         }
         let current = MetricValueStatus { value: Some(quantity::format(value)), ..Default::default() };
-        Ok((propose(TotalTarget::Value(positive(&target.value)?))?, current))
+        Ok((propose(TotalTarget::Value(positive(&target.value)?))?, None, current))
     }
 }
 

@@ -8,8 +8,7 @@ use jiff::SignedDuration;
 use podfit_api::slim::{self, Phase};
 use podfit_api::{Amount, Resource};
 use podfit_cluster::usage::PodUsage;
-
-use crate::engine::{self, Readiness, Sample};
+use podfit_replicas::{self as engine, Readiness, Sample};
 
 /// A pod's state, with `sample`.
 pub fn view(pod: &slim::Pod, sample: Option<Sample>) -> engine::Pod {
@@ -26,8 +25,7 @@ pub fn view(pod: &slim::Pod, sample: Option<Sample>) -> engine::Pod {
 
 /// What a `Resource` or `ContainerResource` metric measures.
 #[derive(Clone, Copy)]
-pub struct Gauge<'a> {
-    /// CPU or memory.
+pub struct ResourceMetric<'a> {
     pub resource: Resource,
     /// The one container, or else all.
     pub container: Option<&'a str>,
@@ -35,7 +33,7 @@ pub struct Gauge<'a> {
     pub utilization: bool,
 }
 
-impl Gauge<'_> {
+impl ResourceMetric<'_> {
     /// Each pod with its request and usage, and the names of the containers that were left out.
     ///
     /// A container without a request has no utilisation. It is left out of both sums, so that an injected sidecar does

@@ -8,15 +8,8 @@ use k8s_openapi::api::autoscaling::v2::{
     HorizontalPodAutoscalerCondition as Condition, HorizontalPodAutoscalerStatus as Status,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-
-use crate::engine::{Decision, Limit, Override, Stabilization};
-
-/// Whether the target can be read and written.
-pub const ABLE: &str = "AbleToScale";
-/// Whether the metrics give a replica count.
-pub const ACTIVE: &str = "ScalingActive";
-/// Whether that count was cut short.
-const LIMITED: &str = "ScalingLimited";
+use podfit_replicas::conditions::{ABLE, ACTIVE, LIMITED};
+use podfit_replicas::{Decision, Limit, Override, Stabilization};
 
 /// The outcome of one sync.
 pub struct Report {
@@ -56,6 +49,13 @@ impl Report {
         }
     }
 
+    /// Removes a condition.
+    pub fn remove(&mut self, kind: &str) {
+        if let Some(conditions) = &mut self.status.conditions {
+            conditions.retain(|condition| condition.type_ != kind);
+        }
+    }
+
     /// Ends the sync: sets a condition to False, and warns with the same words.
     pub fn fail(&mut self, kind: &str, reason: &'static str, message: String) {
         self.failed = true;
@@ -73,8 +73,8 @@ impl Report {
     pub fn decided(&mut self, decision: Decision) {
         let (reason, message) = match decision.stabilized {
             None => ("ReadyForNewScale", "no stabilisation window overrides the metrics"),
-            Some(Stabilization::Up) => ("ScaleUpStabilized", "a recent, lower proposal holds replicas down"),
-            Some(Stabilization::Down) => ("ScaleDownStabilized", "a recent, higher proposal holds replicas up"),
+            Some(Stabilization::Up) => ("ScaleUpStabilized", "replicas do not rise yet, because a lower proposal is still in the scale-up window"),
+            Some(Stabilization::Down) => ("ScaleDownStabilized", "replicas do not fall yet, because a higher proposal is still in the scale-down window"),
         };
         self.set(ABLE, true, reason, message);
         let (reason, message) = match decision.limited {
@@ -107,9 +107,4 @@ impl Report {
         self.status.desired_replicas = replicas;
         self.status.last_scale_time = Some(self.now.clone());
     }
-}
-
-/// The condition of this type.
-pub fn condition<'a>(status: &'a Status, kind: &str) -> Option<&'a Condition> {
-    status.conditions.iter().flatten().find(|condition| condition.type_ == kind)
 }

@@ -21,10 +21,19 @@ const GENERATION: &str = "scaledjob.keda.sh/generation";
 /// A Job or a pod, without its spec.
 #[derive(Deserialize)]
 pub struct Observed<Status> {
-    /// Its metadata.
     pub metadata: ObjectMeta,
     #[serde(default)]
     status: Status,
+}
+
+impl<Status> Observed<Status> {
+    /// Drops the metadata that is never read.
+    pub fn slim(mut self) -> Self {
+        self.metadata.managed_fields = None;
+        self.metadata.labels = None;
+        self.metadata.annotations.get_or_insert_default().retain(|key, _| key == GENERATION);
+        self
+    }
 }
 
 /// A Job.

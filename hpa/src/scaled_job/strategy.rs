@@ -3,7 +3,7 @@
 //! `minReplicaCount` Jobs always run. They come out of the maximum, and are not counted against the demand.
 
 use anyhow::{Context, Result, bail, ensure};
-use podfit_api::keda::ScaledJobSpec;
+use podfit_api::keda::{DEFAULT_MAX_REPLICAS, ScaledJobSpec};
 
 use crate::triggers::metadata::number;
 
@@ -61,7 +61,7 @@ impl Sizing {
     /// Reads the range and `scalingStrategy`.
     pub fn new(spec: &ScaledJobSpec) -> Result<Self> {
         let (min, max) =
-            (i64::from(spec.min_replica_count.unwrap_or(0)), i64::from(spec.max_replica_count.unwrap_or(100)));
+            (i64::from(spec.min_replica_count.unwrap_or(0)), i64::from(spec.max_replica_count.unwrap_or(DEFAULT_MAX_REPLICAS)));
         ensure!(min >= 0 && max >= 0, "minReplicaCount and maxReplicaCount cannot be negative");
         let settings = spec.scaling_strategy.clone().unwrap_or_default();
         let combination = match settings.multiple_scalers_calculation.as_deref().unwrap_or_default() {

@@ -1,4 +1,5 @@
-//! The polling rule: wakes a workload when a signal is active, and rests it once all have been quiet for the cooldown.
+//! The polling rule: wakes a workload when a signal is active, and takes it back to zero or to its idle count once all
+//! signals have been quiet for the cooldown.
 //!
 //! Only time that was seen to be quiet counts toward the cooldown. A failed poll or a restart of the worker starts it
 //! again, since the source may have been active meanwhile.
@@ -47,7 +48,7 @@ impl Activity {
 pub enum Step {
     /// Nothing.
     Stay,
-    /// Nothing yet: it rests when the cooldown is over.
+    /// Nothing yet: it is lowered when the cooldown is over.
     Cool,
     /// Raises it to this count.
     Wake(i32),
@@ -75,7 +76,8 @@ impl Cooldown {
         let rest = resting.idle.unwrap_or(resting.min);
         let step = match activity {
             Activity::Active => {
-                (self.unused_since, self.last_busy) = (None, Some(now));
+                self.unused_since = None;
+self.last_busy = Some(now);
                 if resting.is_asleep(current) { Step::Wake(resting.min.max(1)) } else { Step::Stay }
             }
             Activity::Unknown => {

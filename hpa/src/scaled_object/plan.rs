@@ -1,19 +1,17 @@
 //! A ScaledObject's spec and annotations, checked and with every default filled in.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Error, Result, bail, ensure};
 use jiff::SignedDuration;
-use k8s_openapi::api::autoscaling::v2::{
-    CrossVersionObjectReference, HorizontalPodAutoscalerBehavior, HorizontalPodAutoscalerSpec,
-};
+use k8s_openapi::api::autoscaling::v2::{HorizontalPodAutoscalerBehavior, HorizontalPodAutoscalerSpec};
 use kube::ResourceExt;
-use podfit_api::keda::{Fallback, FallbackBehavior, ScaledObject};
+use podfit_api::keda::{Fallback, ScaledObject, polling_interval};
+use podfit_replicas::Rules;
+use podfit_replicas::forecast::{self, Options};
 
-use super::signal::Signal;
-use crate::keda::{self, switch};
-use crate::triggers::Triggers;
-
-/// Kubernetes' bound on a label's value, which both names become.
-const LONGEST_NAME: usize = 63;
+use super::signal::{Signal, external_metric};
+use crate::keda::switch;
+use crate::quantity;
+use crate::triggers::{MetricType, Triggers};
 
 /// What one ScaledObject asks for.
 pub struct Plan {
@@ -31,6 +29,10 @@ pub struct Plan {
     pub hpa_name: String,
     /// The autoscaler that moves replicas between one and the maximum, in either mode.
     pub autoscaler: HorizontalPodAutoscalerSpec,
+    /// That autoscaler's range and behaviour.
+    pub rules: Rules,
+    /// What the forecast's annotations ask for. A mistake in them stops only the forecast.
+    pub forecast: Result<Option<Options>, String>,
 }
 
 /// The rules for the moves that the replica engine does not make: from and to zero, or the idle count.
@@ -53,7 +55,7 @@ pub struct Resting {
 }
 
 impl Resting {
-    /// Whether a target with `current` replicas is below the replica engine's range because it rests.
+    /// Whether a target with `current` replicas is at zero or at its idle count, where the replica engine leaves it alone.
     pub fn is_asleep(&self, current: i32) -> bool {
         current == 0 || (self.idle.is_some() && current < self.min)
     }
@@ -79,60 +81,27 @@ impl Pause {
     }
 }
 
-/// The workload that `object` scales.
-pub fn target(object: &ScaledObject) -> CrossVersionObjectReference {
-    let target = &object.spec.scale_target_ref;
-    let or =
-        |text: &Option<String>, default: &str| text.clone().filter(|text| !text.is_empty()).unwrap_or(default.into());
-    CrossVersionObjectReference {
-        api_version: Some(or(&target.api_version, "apps/v1")),
-        kind: or(&target.kind, "Deployment"),
-        name: target.name.clone(),
-    }
-}
-
 impl Plan {
     /// Checks `object`.
     pub fn new(object: &ScaledObject) -> Result<Self> {
+        object.check().map_err(Error::msg)?;
+        Self::with_triggers(object, Triggers::parse(&object.spec.triggers)?)
+    }
+
+    /// The plan of an object that has passed its checks, and whose triggers come to `triggers`.
+    pub fn with_triggers(object: &ScaledObject, triggers: Triggers) -> Result<Self> {
         let (name, spec) = (object.name_any(), &object.spec);
-        let advanced = spec.advanced.clone().unwrap_or_default();
-        let config = advanced.horizontal_pod_autoscaler_config.unwrap_or_default();
-        let hpa_name = config.name.filter(|name| !name.is_empty()).unwrap_or_else(|| format!("keda-hpa-{name}"));
-        ensure!(
-            name.len().max(hpa_name.len()) <= LONGEST_NAME,
-            "its name or {hpa_name} is over {LONGEST_NAME} characters"
-        );
-
-        let (min, max) = (spec.min_replica_count.unwrap_or(0), spec.max_replica_count.unwrap_or(100));
-        ensure!(
-            max >= 1 && (0..=max).contains(&min),
-            "replicas must range from 0 or more to 1 or more, not {min} to {max}"
-        );
-        let idle = spec.idle_replica_count;
-        ensure!(
-            idle.is_none_or(|idle| (0..min.max(1)).contains(&idle)),
-            "idleReplicaCount must be below minReplicaCount"
-        );
-
-        let triggers = Triggers::parse(&spec.triggers)?;
-        let modifiers = advanced.scaling_modifiers.filter(|modifiers| *modifiers != Default::default());
-        let signals = match &modifiers {
+        let signals = match spec.modifiers() {
             Some(modifiers) => vec![Signal::composite(modifiers, &triggers.external).context("scalingModifiers")?],
             None => Signal::each(&triggers.external)?,
         };
-        if let Some(fallback) = &spec.fallback {
-            ensure!(fallback.failure_threshold >= 0 && fallback.replicas >= 0, "fallback has a negative number");
-            ensure!(!signals.is_empty(), "fallback needs a trigger other than cpu and memory");
-            let by_formula = fallback.behavior == Some(FallbackBehavior::ScalingModifiers);
-            ensure!(modifiers.is_some() || !by_formula, "fallback.behavior scalingModifiers needs a formula");
-        }
+        ensure!(spec.fallback.is_none() || !signals.is_empty(), "fallback needs a trigger other than cpu and memory");
 
-        let seconds = |value: Option<i32>, default| SignedDuration::from_secs(value.unwrap_or(default).into());
         let resting = Resting {
-            min,
-            idle,
-            cooldown: seconds(spec.cooldown_period, 300),
-            initial_cooldown: seconds(spec.initial_cooldown_period, 0),
+            min: *spec.replicas().start(),
+            idle: spec.idle_replica_count,
+            cooldown: spec.cooldown(),
+            initial_cooldown: spec.initial_cooldown(),
             always_active: signals.is_empty() || switch(&object.metadata, "force-activation"),
             hold_in: switch(&object.metadata, "paused-scale-in"),
             hold_out: switch(&object.metadata, "paused-scale-out"),
@@ -140,16 +109,35 @@ impl Plan {
         let mut metrics = triggers.resources.clone();
         metrics.extend(signals.iter().map(|signal| signal.metric(&name)));
         metrics.sort_by(|a, b| a.type_.cmp(&b.type_));
-        let autoscaler = HorizontalPodAutoscalerSpec {
-            scale_target_ref: target(object),
-            min_replicas: Some(min.max(1)),
-            max_replicas: max,
-            metrics: Some(metrics),
-            behavior: with_holds(config.behavior, &resting),
-        };
-        crate::autoscaler::rules(&autoscaler).context("horizontalPodAutoscalerConfig.behavior")?;
-        let interval = keda::polling_interval(spec.polling_interval)?;
-        Ok(Self { resting, interval, triggers, signals, fallback: spec.fallback.clone(), hpa_name, autoscaler })
+        let mut autoscaler = HorizontalPodAutoscalerSpec { metrics: Some(metrics), ..spec.autoscaler() };
+        autoscaler.behavior = with_holds(autoscaler.behavior, &resting);
+        Ok(Self {
+            resting,
+            interval: polling_interval(spec.polling_interval).map_err(Error::msg)?,
+            triggers,
+            signals,
+            fallback: spec.fallback.clone(),
+            hpa_name: object.hpa_name(),
+            rules: Rules::of(&autoscaler).context("horizontalPodAutoscalerConfig.behavior")?,
+            autoscaler,
+            forecast: Options::read(object.metadata.annotations.as_ref()),
+        })
+    }
+
+    /// The signal behind an external metric. Kubernetes' clients put a metric's name in lower case.
+    pub fn signal(&self, metric: &str) -> Option<&Signal> {
+        self.signals.iter().find(|signal| signal.name.to_lowercase() == metric.to_lowercase())
+    }
+
+    /// The spec of the HPA that the ScaledObject `owner` generates. A forecast is one more metric there.
+    pub fn generated_spec(&self, owner: &str) -> HorizontalPodAutoscalerSpec {
+        let mut spec = self.autoscaler.clone();
+        if let Ok(Some(_)) = self.forecast {
+            let one_replica = quantity::thousandths(1.0);
+            let metric = external_metric(forecast::METRIC_NAME, owner, MetricType::AverageValue, one_replica);
+            spec.metrics.get_or_insert_default().push(metric);
+        }
+        spec
     }
 }
 

@@ -7,10 +7,9 @@ use std::ops::Range;
 use anyhow::{Context, Result, anyhow, ensure};
 use k8s_openapi::api::autoscaling::v2::{ExternalMetricSource, MetricIdentifier, MetricSpec, MetricTarget};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
-use podfit_api::keda::{Fallback, FallbackBehavior, ScalingModifiers};
+use podfit_api::keda::{Fallback, FallbackBehavior, SCALED_OBJECT_LABEL, ScalingModifiers};
+use podfit_grammars::formula::Formula;
 
-use super::NAME_LABEL;
-use super::formula::Formula;
 use crate::quantity;
 use crate::triggers::metadata::number;
 use crate::triggers::{External, MetricType, Outcome, Reading};
@@ -81,21 +80,12 @@ impl Signal {
 
     /// The entry for this signal in the HPA of the ScaledObject `owner`.
     pub fn metric(&self, owner: &str) -> MetricSpec {
-        let amount = Some(quantity::format(self.target));
-        let target = match self.metric_type {
-            MetricType::AverageValue => {
-                MetricTarget { type_: "AverageValue".into(), average_value: amount, ..Default::default() }
-            }
-            MetricType::Value => MetricTarget { type_: "Value".into(), value: amount, ..Default::default() },
-        };
-        let selector =
-            LabelSelector { match_labels: Some([(NAME_LABEL.into(), owner.into())].into()), ..Default::default() };
-        let metric = MetricIdentifier { name: self.name.clone(), selector: Some(selector) };
-        MetricSpec {
-            type_: "External".into(),
-            external: Some(ExternalMetricSource { metric, target }),
-            ..Default::default()
-        }
+        external_metric(&self.name, owner, self.metric_type, self.target)
+    }
+
+    /// The value that one replica should have, if the signal is a total that the replicas share.
+    pub fn per_replica(&self) -> Option<f64> {
+        (self.metric_type == MetricType::AverageValue).then_some(self.target as f64 / 1000.0)
     }
 
     /// Judges the `outcomes` of this signal's inputs, for a target that has `current` replicas.
@@ -131,7 +121,7 @@ impl Signal {
         }
     }
 
-    /// The value, in thousandths, that makes the replica engine act on `level` when `serving` pods bear load.
+    /// The value, in thousandths, that makes the replica engine act on `level` when `serving` pods have work.
     pub fn value(&self, level: Level, serving: usize) -> Result<i64> {
         match (level, self.metric_type) {
             (Level::Measured(reading), _) => Ok(quantity::thousandths(reading.value)),
@@ -143,6 +133,19 @@ impl Signal {
             (Level::Failed(cause), _) => Err(anyhow!(cause)),
         }
     }
+}
+
+/// An external metric of the ScaledObject `owner`, as its HPA names it. `target` is in thousandths.
+pub fn external_metric(name: &str, owner: &str, metric_type: MetricType, target: i64) -> MetricSpec {
+    let amount = Some(quantity::format(target));
+    let target = match metric_type {
+        MetricType::AverageValue => MetricTarget { type_: "AverageValue".into(), average_value: amount, ..Default::default() },
+        MetricType::Value => MetricTarget { type_: "Value".into(), value: amount, ..Default::default() },
+    };
+    let match_labels = Some([(SCALED_OBJECT_LABEL.into(), owner.into())].into());
+    let selector = Some(LabelSelector { match_labels, ..Default::default() });
+    let metric = MetricIdentifier { name: name.into(), selector };
+    MetricSpec { type_: "External".into(), external: Some(ExternalMetricSource { metric, target }), ..Default::default() }
 }
 
 /// A failure removes replicas only where the object names a behaviour that says so.

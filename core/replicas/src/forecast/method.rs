@@ -66,17 +66,17 @@ pub fn forecast(situation: &Situation, history: &Demand, load: Load, lead_time: 
     };
 
     if situation.current > 0 {
+        for (span, allowed_load) in [(LATEST + lead_time, 1.0), (RECENT, PEAK_LOAD)] {
+            let peak = history.peak(now - span..now + 1).unwrap_or(0.0);
+            consider(Basis::RecentPeak, peak, needed(peak / allowed_load));
+        }
+
         // The tolerance lets a plain autoscaler stay anywhere within 10% of the ideal count. An autoscaler that the
         // forecast has moved could settle lower in that band than a plain one. So the forecast rises without any
         // tolerance, and comes down only as far as the top of the band.
         let least_load = load.per_replica * situation.tolerated_ratios().start();
         let top_of_band = if least_load > 0.0 { (load.total / least_load + ROUNDING_SLACK) as i32 } else { i32::MAX };
         consider(Basis::CurrentDemand, load.total, needed(load.total).max(top_of_band.min(situation.current)));
-
-        for (span, allowed_load) in [(LATEST + lead_time, 1.0), (RECENT, PEAK_LOAD)] {
-            let peak = history.peak(now - span..now + 1).unwrap_or(0.0);
-            consider(Basis::RecentPeak, peak, needed(peak / allowed_load));
-        }
     }
     if let Some(peak) = daily_peak {
         consider(Basis::DailyPattern, peak, needed(peak / PEAK_LOAD));

@@ -5,23 +5,22 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::autoscaling::v2::MetricIdentifier;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIGroup;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use podfit_api::{Amount, Selector};
-use podfit_cluster::Cache;
+use podfit_cluster::metrics_api::{self, ONE_METRIC};
+use podfit_cluster::{Cache, status_code};
 use podfit_cluster::usage::{self, PodUsage};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::OnceCell;
 
-use crate::lock;
+use crate::locks::lock;
 use crate::request::explain;
-use crate::turnstile::Turnstile;
+use crate::soft_limit::SoftLimit;
 
-/// A read that takes longer has failed. It leaves a default period room for the write.
-const TIMEOUT: Duration = Duration::from_secs(10);
 /// How long the first autoscaler to want a namespace's usage waits for the others.
 const GATHERING: Duration = Duration::from_millis(25);
 const CUSTOM: &str = "/apis/custom.metrics.k8s.io";
@@ -30,15 +29,15 @@ const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b
 /// Pods' usage by name, or why it cannot be read.
 pub type Usage = Result<Arc<HashMap<String, PodUsage>>, String>;
 
-/// Reads metrics.
+/// Reads metrics. Each reply has a bound on its time and its size.
 pub struct Readers {
     client: kube::Client,
     cache: Cache,
-    to_usage: Turnstile,
-    to_custom: Turnstile,
-    to_external: Turnstile,
+    to_usage: SoftLimit,
+    to_custom: SoftLimit,
+    to_external: SoftLimit,
     gathering_by_namespace: Mutex<HashMap<String, Arc<Gathering>>>,
-    /// The version of the custom metrics API, until a read fails.
+    /// The version of the custom metrics API. It is looked up again when the API no longer serves it.
     custom_version: Mutex<Option<String>>,
 }
 
@@ -73,9 +72,9 @@ impl Readers {
         Self {
             client,
             cache,
-            to_usage: Turnstile::default(),
-            to_custom: Turnstile::default(),
-            to_external: Turnstile::default(),
+            to_usage: SoftLimit::default(),
+            to_custom: SoftLimit::default(),
+            to_external: SoftLimit::default(),
             gathering_by_namespace: Mutex::default(),
             custom_version: Mutex::default(),
         }
@@ -83,7 +82,8 @@ impl Readers {
 
     /// The usage of at least the `pods` pods that `selector` matches.
     ///
-    /// Several autoscalers that ask at once, and between them for a quarter of the namespace, share one read of it.
+    /// Autoscalers that ask at the same moment share one read of the whole namespace, if together they have at least a
+    /// quarter of its pods.
     pub async fn usage(&self, namespace: &str, selector: &Selector, pods: usize) -> Usage {
         let gathering = lock(&self.gathering_by_namespace).entry(namespace.to_owned()).or_default().clone();
         gathering.members.fetch_add(1, Ordering::Relaxed);
@@ -103,8 +103,8 @@ impl Readers {
     }
 
     async fn list_usage(&self, namespace: &str, selector: Option<&str>) -> Usage {
-        let pods = self.to_usage.pass(bounded(usage::list(&self.client, Some(namespace), selector))).await;
-        let pods = pods.map_err(|error| format!("metrics.k8s.io: {error}"))?;
+        let pods = self.to_usage.run(namespace, usage::list(&self.client, Some(namespace), selector)).await;
+        let pods = pods.map_err(|error| format!("metrics.k8s.io: {}", explain(error)))?;
         Ok(Arc::new(pods.into_iter().map(|pod| (pod.metadata.name.clone(), pod)).collect()))
     }
 
@@ -123,11 +123,7 @@ impl Readers {
             let query = serde_urlencoded::to_string(query)?;
             self.items(format!("{CUSTOM}/{version}/namespaces/{namespace}/{subject}/{name}?{query}")).await
         };
-        self.to_custom
-            .pass(read)
-            .await
-            .inspect_err(|_| *lock(&self.custom_version) = None)
-            .context("custom.metrics.k8s.io")
+        self.to_custom.run(namespace, read).await.context("custom.metrics.k8s.io")
     }
 
     /// The sum of an external metric's values, in thousandths.
@@ -135,7 +131,7 @@ impl Readers {
         let query = serde_urlencoded::to_string([("labelSelector", labels(metric)?)])?;
         let name = segment(&metric.name.to_lowercase());
         let items = self.items(format!("/apis/external.metrics.k8s.io/v1beta1/namespaces/{namespace}/{name}?{query}"));
-        let items = self.to_external.pass(items).await.context("external.metrics.k8s.io")?;
+        let items = self.to_external.run(namespace, items).await.context("external.metrics.k8s.io")?;
         Ok(items.iter().map(|item| item.value.milli()).fold(0, i64::saturating_add))
     }
 
@@ -157,12 +153,16 @@ impl Readers {
     }
 
     async fn get<T: DeserializeOwned>(&self, path: String) -> Result<T> {
-        bounded(self.client.request(http::Request::get(path).body(Vec::new())?)).await
+        let reply = metrics_api::read(&self.client, http::Request::get(path).body(Vec::new())?, ONE_METRIC).await;
+        // A missing metric is a 404 too, but then the adapter names it. This one is about the path itself.
+        if let Err(error @ kube::Error::Api(status)) = &reply
+            && status_code(error) == Some(404)
+            && !status.message.contains("metric")
+        {
+            *lock(&self.custom_version) = None;
+        }
+        Ok(serde_json::from_str(&reply.map_err(explain)?)?)
     }
-}
-
-async fn bounded<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T> {
-    tokio::time::timeout(TIMEOUT, call).await.map_err(|_| anyhow!("no answer within {TIMEOUT:?}"))?.map_err(explain)
 }
 
 /// The metric's selector as text.

@@ -1,14 +1,8 @@
-//! `external.metrics.k8s.io`: serves ScaledObjects' signals as an aggregated API, so that any HPA controller can act
-//! on them. Every replica serves, the standby too.
-//!
-//! Only the API server's front proxy is heard (`front_proxy`), and only for users whom RBAC allows (`permissions`).
-
-mod front_proxy;
-mod permissions;
-mod server;
+//! The adapter's answers: discovery documents, and the values of metrics.
 
 use std::sync::{Arc, Mutex};
 
+use anyhow::Context;
 use axum::extract::{Extension, Path, Query, State};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
@@ -16,28 +10,28 @@ use axum::{Json, Router};
 use axum_server::tls::TlsInfo;
 use http::{HeaderMap, StatusCode, Uri};
 use jiff::Timestamp;
+use podfit_api::keda::SCALED_OBJECT_LABEL;
+use podfit_replicas::forecast;
 use rustls::pki_types::UnixTime;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::autoscaler;
+use super::front_proxy::FrontProxy;
+use super::group::{GROUP, VERSION};
+use super::permissions::{Action, Permissions};
+use crate::locks::lock;
 use crate::objects::Objects;
-use crate::scaled_object::{Entry, NAME_LABEL};
+use crate::scaled_object::Entry;
 use crate::worker::Worker;
-use crate::{lock, quantity};
-use front_proxy::FrontProxy;
-use permissions::{Action, Permissions};
-pub use server::start;
+use crate::{autoscaler, quantity};
 
-const GROUP: &str = "external.metrics.k8s.io";
-const VERSION: &str = "v1beta1";
-
-struct Adapter {
-    worker: Arc<Worker>,
-    objects: Arc<Objects<Entry>>,
-    /// Absent while the cluster has published no front proxy, and then nobody is heard.
-    front_proxy: Mutex<Option<Arc<FrontProxy>>>,
-    permissions: Permissions,
+/// What the routes share.
+pub struct Adapter {
+    pub worker: Arc<Worker>,
+    pub objects: Arc<Objects<Entry>>,
+    /// Absent while the cluster has published no front proxy. Every call is then refused.
+    pub front_proxy: Mutex<Option<Arc<FrontProxy>>>,
+    pub permissions: Permissions,
 }
 
 /// A refusal, in the form of a Kubernetes `Status`.
@@ -62,7 +56,7 @@ struct Selection {
     label_selector: String,
 }
 
-fn routes(adapter: Arc<Adapter>) -> Router {
+pub fn routes(adapter: Arc<Adapter>) -> Router {
     let values_path = format!("/apis/{GROUP}/{VERSION}/namespaces/{{namespace}}/{{metric}}");
     Router::new().route(&values_path, get(values)).fallback(get(discovery)).with_state(adapter)
 }
@@ -100,7 +94,7 @@ async fn values(
 ) -> Result<Json<Value>, Refusal> {
     adapter.admit(&tls, &headers, Action::List { namespace: namespace.clone(), metric: metric.clone() }).await?;
     let name = selected_object(&selection.label_selector);
-    let name = name.ok_or_else(|| Refusal(StatusCode::BAD_REQUEST, format!("pass labelSelector={NAME_LABEL}=NAME")))?;
+    let name = name.ok_or_else(|| Refusal(StatusCode::BAD_REQUEST, format!("pass labelSelector={SCALED_OBJECT_LABEL}=NAME")))?;
     let entry = adapter.objects.get(&namespace, name);
     let entry = entry.ok_or_else(|| Refusal(StatusCode::NOT_FOUND, format!("there is no ScaledObject {name}")))?;
     let value = adapter.read(&namespace, &entry, &metric).await;
@@ -128,19 +122,27 @@ impl Adapter {
     }
 
     async fn read(&self, namespace: &str, entry: &Entry, metric: &str) -> anyhow::Result<i64> {
-        let instance =
-            entry.instance.as_ref().map_err(|cause| anyhow::anyhow!("the ScaledObject is invalid: {cause}"))?;
+        if metric == forecast::METRIC_NAME {
+            return Ok(quantity::thousandths(entry.forecast().into()));
+        }
+        let instance = entry.instance().context("the ScaledObject is invalid")?;
+        let mut plan = instance.plan();
+        // A standby never polls, so this is when it learns the metrics that only a trigger's server can name.
+        if plan.signal(metric).is_none() {
+            plan = entry.learn_plan().await?;
+        }
         // Only a fallback depends on the target.
         let (mut current, mut serving) = (0, 0);
-        if instance.plan.fallback.is_some() {
-            let (targets, target) = (&self.worker.targets, &instance.plan.autoscaler.scale_target_ref);
+        if plan.fallback.is_some() {
+            let (targets, target) = (&self.worker.targets, &plan.autoscaler.scale_target_ref);
             let size = targets.size(namespace, target).await?;
             current = size.replicas;
             let pods = size.selector.map(|selector| targets.pods(namespace, target, &selector)).unwrap_or_default();
             // The fallback is divided by the count that the controller will multiply it by.
-            serving = match self.worker.flags.hpa_controller {
-                true => autoscaler::serving(&pods, &self.worker.settings),
-                false => autoscaler::ready(&pods),
+            serving = if self.worker.flags.hpa_controller {
+                autoscaler::serving(&pods, &self.worker.settings)
+            } else {
+                autoscaler::ready(&pods)
             };
         }
         instance.clone().answer(metric, current, serving).await
@@ -149,7 +151,7 @@ impl Adapter {
 
 /// The ScaledObject that a label selector names.
 fn selected_object(selector: &str) -> Option<&str> {
-    let requirement = selector.split(',').find_map(|requirement| requirement.trim().strip_prefix(NAME_LABEL))?;
+    let requirement = selector.split(',').find_map(|requirement| requirement.trim().strip_prefix(SCALED_OBJECT_LABEL))?;
     let listed = || requirement.strip_prefix(" in (")?.strip_suffix(')');
     requirement.strip_prefix('=').map(|name| name.trim_start_matches('=')).or_else(listed)
 }

@@ -1,14 +1,14 @@
 //! Tells whether another controller is acting on an HPA, from who writes its status.
 //!
-//! No API says whether kube-controller-manager runs its HPA controller. It leaves an entry in `managedFields`, but that
-//! outlives it, and is not renewed while the status is steady. So an old entry is put to the test: we write a status
-//! that any live controller would correct, and act only if nobody does.
+//! No API says whether kube-controller-manager runs its HPA controller. A controller leaves an entry in `managedFields`,
+//! but the entry stays after it has stopped, and is not renewed while the status is steady. So the worker tests an old
+//! entry: it writes a status that any running controller would correct, and acts only if nobody corrects it.
 
 use jiff::{SignedDuration, Timestamp};
 
 use crate::hpa::Writers;
 
-/// How many periods we keep away after another's write.
+/// How many periods the worker waits after another controller's write.
 const QUIET_PERIODS: i32 = 4;
 /// How many periods the other then has to correct our status.
 const TRIAL_PERIODS: i32 = 3;
@@ -24,15 +24,15 @@ pub enum Stance {
     StandDown(String),
 }
 
-/// Follows one HPA's writers.
+/// What is known of another controller's writes to one HPA.
 #[derive(Clone, Debug, Default)]
-pub struct Rivalry {
+pub struct OtherController {
     /// The other's last write by the API server's clock, and by ours.
     last_write: Option<(Timestamp, Timestamp)>,
     challenged: Option<Timestamp>,
 }
 
-impl Rivalry {
+impl OtherController {
     /// The stance at `now`, for a controller that syncs every `period`.
     pub fn stance(&mut self, writers: &Writers, period: SignedDuration, now: Timestamp) -> Stance {
         let Some((stamp, manager)) = &writers.other else { return Stance::Act };
@@ -42,7 +42,7 @@ impl Rivalry {
                 self.challenged = None;
                 now
             }
-            // Ours was the last word before a restart.
+            // The worker wrote last, so it had already taken over before it restarted.
             None if writers.ours > Some(*stamp) => {
                 self.challenged = Some(Timestamp::MIN);
                 Timestamp::MIN
@@ -71,10 +71,10 @@ mod tests {
 
     /// One letter for the stance in each period from 100, given the period of the other's last write as of then.
     fn stances(ours: Option<i64>, other: impl Fn(i64) -> Option<i64>) -> String {
-        let mut rivalry = Rivalry::default();
+        let mut watcher = OtherController::default();
         let stance = |period| {
             let writers = Writers { ours: ours.map(at), other: other(period).map(|write| (at(write), "other".into())) };
-            match rivalry.stance(&writers, SignedDuration::from_secs(15), at(period)) {
+            match watcher.stance(&writers, SignedDuration::from_secs(15), at(period)) {
                 Stance::Act => 'A',
                 Stance::Challenge(_) => 'c',
                 Stance::StandDown(_) => '-',
