@@ -1,201 +1,146 @@
-//! Turns an `authenticationRef` into parameters, by reading the Secrets, ConfigMaps and variables that it names.
+//! Looks up a trigger's inputs: the parameters and the identity of its authentication, and its `…FromEnv` variables.
 //!
 //! A TriggerAuthentication reads its own namespace and no other. A ClusterTriggerAuthentication reads the worker's.
-//! Objects are fetched by name when needed, so the worker needs no right to list them.
 
-use std::fmt::Debug;
-
-use anyhow::{Context, Result, anyhow, bail};
-use k8s_openapi::NamespaceResourceScope;
-use k8s_openapi::api::autoscaling::v2::CrossVersionObjectReference;
-use k8s_openapi::api::core::v1::{ConfigMap, Container, Secret};
-use kube::Api;
-use podfit_api::keda::{AuthenticationRef, ClusterTriggerAuthentication, CredentialSources, TriggerAuthentication};
-use podfit_api::slim::WORKLOAD_KINDS;
-use podfit_cluster::http::{Client, Guard, Tls};
+use anyhow::{Context, Error, Result, anyhow, bail, ensure};
+use k8s_openapi::api::core::v1::ServiceAccount;
+use kube::{Api, ResourceExt};
+use podfit_api::keda::{AuthenticationRef, ClusterTriggerAuthentication, TriggerAuthentication};
+use podfit_cluster::status_code;
+use podfit_triggers::settings::FROM_ENV;
+use podfit_triggers::{Inputs, PodIdentity};
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::External;
-use super::access::{Access, Parameters, refuse_link_local};
+use super::environment::variable;
+use super::keyring::Keyring;
+use super::lookup::{Lookup, Scope, Store, get};
+use super::spec::Spec;
 use crate::request::{checked, explain};
-use crate::turnstile::Turnstiles;
 
-/// Gives triggers their access.
-pub struct Keyring {
-    client: kube::Client,
-    own_namespace: String,
-    guard: Guard,
-    /// The connections of all triggers that have no TLS settings of their own.
-    shared: Client,
-    /// For triggers' reads.
-    pub(super) turnstiles: Turnstiles,
-}
+const ROLE_ANNOTATION: &str = "eks.amazonaws.com/role-arn";
+const TOKEN_SECONDS: u32 = 3600;
 
-/// The object whose triggers need credentials.
-pub struct Scope {
-    /// Its namespace.
-    pub namespace: String,
-    /// What it scales.
-    pub workload: Workload,
-    /// `envSourceContainerName`.
-    pub container: Option<String>,
-}
-
-/// Where the containers are whose environment an authentication may read.
-pub enum Workload {
-    /// In this object's pod template.
-    Named(CrossVersionObjectReference),
-    /// In this pod template.
-    Template(Value),
-}
-
-impl Scope {
-    /// The scope of the object that has the metadata `owner`.
-    pub fn new(owner: &kube::api::ObjectMeta, workload: Workload, container: Option<String>) -> Self {
-        Self { namespace: owner.namespace.clone().unwrap_or_default(), workload, container }
+/// The inputs of the trigger `spec`. One that points to nothing makes no call.
+pub async fn inputs(keyring: &Keyring, scope: &Scope, spec: &Spec) -> Result<Inputs> {
+    let (mut lookup, mut inputs) = (Lookup::new(&keyring.client, scope), Inputs::default());
+    if let Some(reference) = &spec.authentication {
+        let added = add_authentication(&mut lookup, reference, &keyring.own_namespace, spec, &mut inputs).await;
+        added.with_context(|| format!("authentication {}", reference.name))?;
     }
-}
-
-impl Keyring {
-    /// A keyring for a worker that runs in `own_namespace`. `_cache` must watch pods.
-    pub fn start(
-        client: kube::Client,
-        own_namespace: String,
-        flags: &super::TriggerFlags,
-        _cache: podfit_cluster::Cache,
-    ) -> Result<Self> {
-        Self::new(client, own_namespace, flags.allow_link_local_triggers)
-    }
-
-    /// A keyring for a worker that runs in `own_namespace`.
-    pub fn new(client: kube::Client, own_namespace: String, allow_link_local: bool) -> Result<Self> {
-        let guard: Guard = if allow_link_local { |_| Ok(()) } else { refuse_link_local };
-        let shared = Client::guarded(&Tls::default(), guard)?;
-        Ok(Self { client, own_namespace, guard, shared, turnstiles: Turnstiles::default() })
-    }
-
-    pub(super) async fn access(&self, trigger: &External, scope: &Scope) -> Result<Access> {
-        let parameters = match &trigger.authentication {
-            Some(reference) => {
-                let parameters = self.parameters(reference, scope).await;
-                parameters.with_context(|| format!("authentication {}", reference.name))?
-            }
-            None => Parameters::default(),
-        };
-        let proof = trigger.login.prove(&parameters)?;
-        let shared = proof.tls == Tls::default();
-        let client = if shared { self.shared.clone() } else { Client::guarded(&proof.tls, self.guard)? };
-        Ok(Access { client, proof })
-    }
-
-    async fn parameters(&self, reference: &AuthenticationRef, scope: &Scope) -> Result<Parameters> {
-        let (sources, home) = match reference.kind.as_deref().unwrap_or_default() {
-            "" | "TriggerAuthentication" => {
-                let object: TriggerAuthentication = self.get(&scope.namespace, &reference.name).await?;
-                (object.spec.sources, &scope.namespace)
-            }
-            "ClusterTriggerAuthentication" => {
-                let objects = Api::<ClusterTriggerAuthentication>::all(self.client.clone());
-                (objects.get(checked(&reference.name)?).await.map_err(explain)?.spec.sources, &self.own_namespace)
-            }
-            other => bail!("its kind is {other:?}; supported: TriggerAuthentication, ClusterTriggerAuthentication"),
-        };
-        check_providers(&sources)?;
-
-        let mut parameters = Parameters::default();
-        for entry in sources.env.iter().flatten() {
-            let container = self.container(scope, entry.container_name.as_ref().or(scope.container.as_ref())).await?;
-            parameters
-                .0
-                .insert(entry.parameter.clone(), self.variable(&scope.namespace, container, &entry.name).await?);
+    for (key, name) in spec.metadata.iter().map(|(key, name)| (key, name.trim())) {
+        if key.ends_with(FROM_ENV) && !name.is_empty() {
+            let container = lookup.container(None).await.with_context(|| format!("metadata.{key}"))?;
+            let value = variable(&mut lookup, &container, name).await.with_context(|| format!("metadata.{key}"))?;
+            inputs.environment.extend(value.map(|value| (name.to_owned(), value)));
         }
-        for (store, entries) in
-            [(Store::ConfigMap, &sources.config_map_target_ref), (Store::Secret, &sources.secret_target_ref)]
-        {
-            for entry in entries.iter().flatten() {
-                parameters.0.insert(entry.parameter.clone(), self.value(store, home, &entry.name, &entry.key).await?);
-            }
-        }
-        Ok(parameters)
     }
-
-    async fn container(&self, scope: &Scope, name: Option<&String>) -> Result<Container> {
-        let template = match &scope.workload {
-            Workload::Template(template) => template.clone(),
-            Workload::Named(target) => {
-                let known =
-                    WORKLOAD_KINDS.iter().find(|(kind, version, _)| *kind == target.kind && *version == "apps/v1");
-                let (_, _, plural) =
-                    known.context("env can be read only from an apps/v1 workload; use secretTargetRef")?;
-                let path = format!("/apis/apps/v1/namespaces/{}/{plural}/{}", scope.namespace, checked(&target.name)?);
-                let workload: Value =
-                    self.client.request(http::Request::get(path).body(Vec::new())?).await.map_err(explain)?;
-                workload["spec"]["template"].clone()
-            }
-        };
-        let containers = Vec::<Container>::deserialize(&template["spec"]["containers"]).unwrap_or_default();
-        let found = containers.into_iter().find(|container| name.is_none_or(|name| container.name == *name));
-        found.with_context(|| format!("the workload has no container {}", name.map_or("", String::as_str)))
-    }
-
-    /// As for the container itself, `env` overrides `envFrom`, and a later entry an earlier one.
-    async fn variable(&self, namespace: &str, container: Container, name: &str) -> Result<String> {
-        if let Some(variable) = container.env.into_iter().flatten().rfind(|variable| variable.name == name) {
-            let Some(source) = variable.value_from else { return Ok(variable.value.unwrap_or_default()) };
-            return match (source.secret_key_ref, source.config_map_key_ref) {
-                (Some(at), _) => self.value(Store::Secret, namespace, &at.name, &at.key).await,
-                (_, Some(at)) => self.value(Store::ConfigMap, namespace, &at.name, &at.key).await,
-                _ => bail!("the variable {name} has a value only inside a pod"),
-            };
-        }
-        let mut missing = anyhow!("the container {} has no variable {name}", container.name);
-        for source in container.env_from.into_iter().flatten().rev() {
-            let Some(key) = name.strip_prefix(source.prefix.as_deref().unwrap_or_default()) else { continue };
-            let secret = source.secret_ref.map(|at| (Store::Secret, at.name));
-            let Some((store, object)) = secret.or(source.config_map_ref.map(|at| (Store::ConfigMap, at.name))) else {
-                continue;
-            };
-            match self.value(store, namespace, &object, key).await {
-                Ok(value) => return Ok(value),
-                Err(error) => missing = anyhow!("{missing}; {error:#}"),
-            }
-        }
-        Err(missing)
-    }
-
-    async fn value(&self, store: Store, namespace: &str, name: &str, key: &str) -> Result<String> {
-        let value = match store {
-            Store::ConfigMap => self.get::<ConfigMap>(namespace, name).await?.data.unwrap_or_default().remove(key),
-            Store::Secret => {
-                let bytes = self.get::<Secret>(namespace, name).await?.data.unwrap_or_default().remove(key);
-                bytes.map(|bytes| String::from_utf8_lossy(&bytes.0).into_owned())
-            }
-        };
-        value.with_context(|| format!("{store:?} {namespace}/{name} has no key {key:?}"))
-    }
-
-    async fn get<K>(&self, namespace: &str, name: &str) -> Result<K>
-    where
-        K: kube::Resource<Scope = NamespaceResourceScope, DynamicType = ()> + Clone + DeserializeOwned + Debug,
-    {
-        Api::namespaced(self.client.clone(), namespace).get(checked(name)?).await.map_err(explain)
-    }
+    Ok(inputs)
 }
 
-#[derive(Clone, Copy, Debug)]
-enum Store {
-    ConfigMap,
-    Secret,
-}
-
-fn check_providers(sources: &CredentialSources) -> Result<()> {
-    let is_set = |(name, settings): &(&String, &Value)| {
-        !(settings.is_null() || (*name == "podIdentity" && settings["provider"] == "none"))
+async fn add_authentication(
+    lookup: &mut Lookup<'_>,
+    reference: &AuthenticationRef,
+    own_namespace: &str,
+    spec: &Spec,
+    inputs: &mut Inputs,
+) -> Result<()> {
+    let (client, namespace, name) = (lookup.client, lookup.scope.namespace.as_str(), checked(&reference.name)?);
+    let (sources, home) = match reference.kind.as_deref().unwrap_or_default() {
+        "" | "TriggerAuthentication" => {
+            (get::<TriggerAuthentication>(client, namespace, name).await.map_err(explain)?.spec.sources, namespace)
+        }
+        "ClusterTriggerAuthentication" => {
+            let objects = Api::<ClusterTriggerAuthentication>::all(client.clone());
+            (objects.get(name).await.map_err(explain)?.spec.sources, own_namespace)
+        }
+        other => bail!("its kind is {other:?}; supported: TriggerAuthentication, ClusterTriggerAuthentication"),
     };
-    match sources.others.iter().find(is_set) {
-        Some((name, _)) => bail!("{name} is not supported; supported: secretTargetRef, configMapTargetRef, env"),
-        None => Ok(()),
+    for entry in sources.env.iter().flatten() {
+        let container = lookup.container(entry.container_name.as_deref()).await?;
+        let value = variable(lookup, &container, &entry.name).await?;
+        let value = value.with_context(|| format!("the container {} has no variable {}", container.name, entry.name))?;
+        inputs.parameters.insert(entry.parameter.clone(), value);
+    }
+    for (store, entries) in [(Store::ConfigMap, &sources.config_map_target_ref), (Store::Secret, &sources.secret_target_ref)] {
+        for entry in entries.iter().flatten() {
+            inputs.parameters.insert(entry.parameter.clone(), lookup.value(store, home, &entry.name, &entry.key).await?);
+        }
+    }
+    for (provider, settings) in sources.others.iter().filter(|(_, settings)| !settings.is_null()) {
+        match provider.as_str() {
+            "podIdentity" => inputs.identity = identity(lookup, settings, spec).await.context("podIdentity")?,
+            "boundServiceAccountToken" => {
+                for token in Vec::<BoundToken>::deserialize(settings).context("boundServiceAccountToken")? {
+                    let value = request_token(client, home, &token.service_account_name).await?;
+                    inputs.parameters.insert(token.parameter, value);
+                }
+            }
+            _ => bail!(
+                "{provider} is not supported; supported: secretTargetRef, configMapTargetRef, env, podIdentity, \
+                 boundServiceAccountToken"
+            ),
+        }
+    }
+    Ok(())
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct BoundToken {
+    parameter: String,
+    service_account_name: String,
+}
+
+async fn request_token(client: &kube::Client, namespace: &str, account: &str) -> Result<String> {
+    let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{}/token", checked(account)?);
+    let body = json!({"spec": {"expirationSeconds": TOKEN_SECONDS}}).to_string();
+    let request = http::Request::post(path).header("content-type", "application/json").body(body.into())?;
+    let answer: Value = client.request(request).await.map_err(|error| with_remedy(error, "hpa.boundServiceAccounts"))?;
+    answer["status"]["token"].as_str().map(Into::into).context("the API server gave no token")
+}
+
+async fn identity(lookup: &mut Lookup<'_>, settings: &Value, spec: &Spec) -> Result<Option<PodIdentity>> {
+    let field = |name: &str| settings[name].as_str().map(str::trim).filter(|text| !text.is_empty()).map(str::to_owned);
+    let identity = match field("provider").as_deref().unwrap_or("none") {
+        "none" => return Ok(None),
+        "aws" => {
+            let mut role = field("roleArn");
+            if field("identityOwner").as_deref() == Some("workload") {
+                ensure!(role.is_none(), "roleArn cannot go with identityOwner: workload");
+                role = Some(workload_role(lookup).await?);
+            }
+            PodIdentity::Aws { role, external_id: field("externalID") }
+        }
+        "aws-eks" if spec.metadata.get("identityOwner").is_some_and(|owner| owner.trim() == "operator") => {
+            PodIdentity::Aws { role: None, external_id: None }
+        }
+        "aws-eks" => PodIdentity::Aws { role: Some(workload_role(lookup).await?), external_id: None },
+        "azure-workload" => PodIdentity::Azure {
+            client: field("identityId"),
+            tenant: field("identityTenantId"),
+            authority: field("identityAuthorityHost"),
+        },
+        "gcp" => PodIdentity::Google,
+        other => bail!("its provider is {other:?}; supported: aws, aws-eks, azure-workload, gcp, none"),
+    };
+    Ok(Some(identity))
+}
+
+/// The AWS role of the scaled workload's ServiceAccount.
+async fn workload_role(lookup: &mut Lookup<'_>) -> Result<String> {
+    let name = lookup.pod().await?.service_account_name.clone().unwrap_or_else(|| "default".into());
+    let account = get::<ServiceAccount>(lookup.client, &lookup.scope.namespace, checked(&name)?).await;
+    let account = account.map_err(|error| with_remedy(error, "hpa.podIdentity.namespaces"))?;
+    let role = account.annotations().get(ROLE_ANNOTATION).map(|role| role.trim().to_owned());
+    role.with_context(|| format!("the ServiceAccount {name} has no annotation {ROLE_ANNOTATION}"))
+}
+
+/// Names the chart's `value` that grants a right which the worker lacks.
+fn with_remedy(error: kube::Error, value: &str) -> Error {
+    if status_code(&error) == Some(403) {
+        anyhow!("{}; the chart's {value} grants it", explain(error))
+    } else {
+        explain(error)
     }
 }

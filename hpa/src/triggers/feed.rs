@@ -1,20 +1,21 @@
-//! Reads one object's triggers, and remembers what must last between reads: access, failures and the last poll.
+//! Reads one object's triggers, and remembers what must last between reads: failures and the last poll.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use futures::future::join_all;
 use jiff::Timestamp;
 use podfit_api::keda::Status;
+use podfit_triggers::Reading;
 
-use super::{Access, External, Keyring, Reading, Scope};
+use super::keyring::Keyring;
+use super::lookup::Scope;
+use super::slot::Slot;
+use super::spec::{External, Triggers};
 use crate::lock;
-use crate::turnstile::Turnstile;
-
-/// How long credentials that work are used before they are looked up again, so that revoking one has an effect.
-const ACCESS_LIFETIME: Duration = Duration::from_mins(10);
 
 /// How long a failure says something about the next read. A standby may not have read for days.
 const FAILURE_LIFETIME: Duration = Duration::from_mins(2);
@@ -42,90 +43,126 @@ pub enum Freshness {
 pub struct Feed {
     keyring: Arc<Keyring>,
     scope: Scope,
-    states: Vec<Mutex<State>>,
+    slots: Vec<Slot>,
+    /// One for each external metric, in their order.
+    records: Mutex<Vec<Record>>,
+    /// The failures in a row that the status had at the start, by metric.
+    inherited: Mutex<BTreeMap<String, i32>>,
 }
 
 #[derive(Default)]
-struct State {
-    /// Dropped by a failure, so that the next read picks up rotated credentials.
-    access: Option<(Instant, Arc<Access>)>,
-    turnstile: Arc<Turnstile>,
-    failures: i32,
+struct Record {
+    metric: String,
     latest: Option<(Instant, Outcome)>,
     polled: Option<(Instant, Outcome)>,
+}
+
+impl Record {
+    fn new(external: &External) -> Self {
+        Self { metric: external.metric.clone(), ..Self::default() }
+    }
 }
 
 impl Feed {
     /// A feed for `triggers`. It goes on from the failures that `status` records, so a restart keeps a fallback.
     pub fn new(keyring: Arc<Keyring>, scope: Scope, triggers: &[External], status: Option<&Status>) -> Self {
-        let state = |trigger: &External| {
-            let health = status.and_then(|status| status.health.get(&trigger.metric));
-            let turnstile = keyring.turnstiles.to(&trigger.definition.server);
-            Mutex::new(State {
-                turnstile,
-                failures: health.map_or(0, |health| health.number_of_failures),
-                ..State::default()
-            })
-        };
-        let states = triggers.iter().map(state).collect();
-        Self { keyring, scope, states }
+        let health = status.iter().flat_map(|status| &status.health).filter(|(_, health)| health.number_of_failures > 0);
+        let inherited = Mutex::new(health.map(|(metric, health)| (metric.clone(), health.number_of_failures)).collect());
+        let slots = triggers.chunk_by(|a, b| a.position == b.position).map(|metrics| Slot::new(metrics[0].spec.clone()));
+        let records = Mutex::new(triggers.iter().map(Record::new).collect());
+        Self { keyring, scope, slots: slots.collect(), records, inherited }
     }
 
-    /// Reads `triggers[positions]`, all at once. `triggers` are those that the feed was made for.
+    /// The triggers anew, if their inputs or their servers show that they differ from those in `known`.
+    pub async fn learn(&self, known: &Triggers) -> Option<Triggers> {
+        // The read that follows reports a failure.
+        join_all(self.slots.iter().map(|slot| slot.prepare(&self.keyring, &self.scope))).await;
+        let mut learnt = Triggers { resources: known.resources.clone(), external: Vec::new(), ignored: known.ignored.clone() };
+        self.slots.iter().for_each(|slot| slot.describe(&mut learnt));
+        fn metrics(triggers: &Triggers) -> impl Iterator<Item = impl PartialEq> {
+            triggers.external.iter().map(|external| (&external.metric, &external.definition))
+        }
+        if metrics(&learnt).eq(metrics(known)) && learnt.ignored == known.ignored {
+            return None;
+        }
+        let mut records = lock(&self.records);
+        let mut old: BTreeMap<_, _> = records.drain(..).map(|record| (record.metric.clone(), record)).collect();
+        records.extend(learnt.external.iter().map(|it| old.remove(&it.metric).unwrap_or_else(|| Record::new(it))));
+        Some(learnt)
+    }
+
+    /// Reads `triggers[positions]`, all at once. `triggers` are those that the feed was made for or has learnt.
     pub async fn read(&self, triggers: &[External], positions: Range<usize>, freshness: Freshness) -> Vec<Outcome> {
-        join_all(positions.map(|position| self.outcome(&triggers[position], &self.states[position], freshness))).await
+        join_all(triggers[positions].iter().map(|external| self.outcome(external, freshness))).await
     }
 
-    /// The triggers anew, if their metrics turn out to differ from those in `_known`.
-    pub async fn learn(&self, _known: &super::Triggers) -> Option<super::Triggers> {
-        None
+    /// The values of `triggers[index]` every `step` seconds from `start` to `end`, or `None` if it keeps no history.
+    pub async fn history(
+        &self,
+        triggers: &[External],
+        index: usize,
+        start: i64,
+        end: i64,
+        step: i64,
+    ) -> Option<Result<Vec<(i64, f64)>>> {
+        let external = triggers.get(index)?;
+        let points = async {
+            let defined = self.slot(external)?.prepare(&self.keyring, &self.scope).await?;
+            defined.trigger.history(start, end, step).await
+        };
+        points.await.with_context(|| external.label.clone()).transpose()
     }
 
-    /// Calls `_on_active` whenever a trigger's server says that it is active. It never returns.
-    pub async fn listen(&self, _on_active: impl Fn() + Sync) {
+    /// Calls `on_active` whenever a trigger's server says that it is active. It never returns.
+    pub async fn listen(&self, on_active: impl Fn() + Sync) {
+        join_all(self.slots.iter().filter(|slot| slot.spec.outline.pushes).map(|slot| slot.listen(&on_active))).await;
         std::future::pending().await
     }
 
     /// The latest outcomes at `positions`, if all have been read lately and one of them failed.
     pub fn failing(&self, positions: Range<usize>) -> Option<Vec<Outcome>> {
-        let recent =
-            |state: &Mutex<State>| lock(state).latest.clone().filter(|(at, _)| at.elapsed() < FAILURE_LIFETIME);
-        let latest: Option<Vec<_>> = self.states[positions].iter().map(|state| Some(recent(state)?.1)).collect();
+        let recent = |record: &Record| Some(record.latest.clone().filter(|(at, _)| at.elapsed() < FAILURE_LIFETIME)?.1);
+        let latest: Option<Vec<_>> = lock(&self.records).get(positions)?.iter().map(recent).collect();
         latest.filter(|outcomes| outcomes.iter().any(|outcome| outcome.reading.is_err()))
     }
 
-    async fn outcome(&self, trigger: &External, state: &Mutex<State>, freshness: Freshness) -> Outcome {
-        if let (Freshness::Query(oldest), Some((at, polled))) = (freshness, &lock(state).polled)
+    async fn outcome(&self, external: &External, freshness: Freshness) -> Outcome {
+        let polled = self.with_record(external, |record| record.polled.clone());
+        if let (Freshness::Query(oldest), Some((at, polled))) = (freshness, polled)
             && at.elapsed() <= oldest
         {
-            return polled.clone();
+            return polled;
         }
-        let turnstile = lock(state).turnstile.clone();
-        let reading = turnstile.pass(self.ask(trigger, state)).await;
-        let reading = reading.map_err(|error| format!("{}: {error:#}", trigger.label));
-        let labelled = |warning| format!("{}: {warning}", trigger.label);
+        let reading = self.ask(external).await.map_err(|error| format!("{}: {error:#}", external.label));
+        let labelled = |warning| format!("{}: {warning}", external.label);
         let reading = reading.map(|reading| Reading { warning: reading.warning.map(labelled), ..reading });
-        let mut state = lock(state);
-        state.failures = if reading.is_ok() { 0 } else { state.failures.saturating_add(1) };
-        state.access.take_if(|_| reading.is_err());
-        let outcome = Outcome { reading, failures: state.failures };
-        if trigger.cached && freshness == Freshness::Poll {
-            state.polled = Some((Instant::now(), outcome.clone()));
-        }
-        state.latest = Some((Instant::now(), outcome.clone()));
-        outcome
+        let inherited = lock(&self.inherited).remove(&external.metric).unwrap_or(0);
+        self.with_record(external, |record| {
+            let before = record.latest.as_ref().map_or(inherited, |(_, outcome)| outcome.failures);
+            let outcome = Outcome { failures: if reading.is_ok() { 0 } else { before.saturating_add(1) }, reading };
+            if external.spec.cached && freshness == Freshness::Poll {
+                record.polled = Some((Instant::now(), outcome.clone()));
+            }
+            record.latest = Some((Instant::now(), outcome.clone()));
+            outcome
+        })
     }
 
-    async fn ask(&self, trigger: &External, state: &Mutex<State>) -> Result<Reading> {
-        let known = lock(state).access.clone().filter(|(made, _)| made.elapsed() < ACCESS_LIFETIME);
-        let access = match known {
-            Some((_, access)) => access,
-            None => {
-                let access = Arc::new(self.keyring.access(trigger, &self.scope).await?);
-                lock(state).access = Some((Instant::now(), access.clone()));
-                access
-            }
-        };
-        trigger.definition.source.read(&access, Timestamp::now()).await
+    async fn ask(&self, external: &External) -> Result<Reading> {
+        let slot = self.slot(external)?;
+        let defined = slot.prepare(&self.keyring, &self.scope).await?;
+        ensure!(!external.is_stand_in, "its metrics are known now, and are used from the next poll on");
+        let read = async { defined.trigger.read(&external.definition.suffix, Timestamp::now()).await };
+        defined.turnstile.pass(read).await.inspect_err(|_| slot.expire())
+    }
+
+    fn slot(&self, external: &External) -> Result<&Slot> {
+        self.slots.iter().find(|slot| slot.spec.position == external.position).context("the object has no such trigger")
+    }
+
+    /// A metric that was replaced during its read has no record any more, and gets a blank one.
+    fn with_record<T>(&self, external: &External, change: impl FnOnce(&mut Record) -> T) -> T {
+        let mut records = lock(&self.records);
+        change(records.iter_mut().find(|record| record.metric == external.metric).unwrap_or(&mut Record::default()))
     }
 }

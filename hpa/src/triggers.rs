@@ -1,0 +1,21 @@
+//! Connects the triggers of `podfit_triggers` to the cluster.
+//!
+//! `spec` checks an object's triggers without any I/O. `credentials` and `environment` look up what they point to, and
+//! `slot` keeps one trigger defined from those values. [`Feed`] reads all the triggers of one object.
+#![allow(dead_code, unused_imports, reason = "the callers are moving to the new interface")]
+
+mod credentials;
+mod environment;
+mod feed;
+mod flags;
+mod keyring;
+mod lookup;
+mod slot;
+mod spec;
+
+pub use feed::{Feed, Freshness, Outcome};
+pub use flags::TriggerFlags;
+pub use keyring::Keyring;
+pub use lookup::{Scope, Workload};
+pub use podfit_triggers::{Reading, settings as metadata};
+pub use spec::{External, MetricType, Triggers};
