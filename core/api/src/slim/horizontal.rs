@@ -77,7 +77,7 @@ impl From<Json> for HorizontalAutoscaler {
         let target = spec.scale_target_ref.reference();
         Self {
             meta: metadata,
-            target: Owner::of(target.api_version.as_deref(), &target.kind, &target.name),
+            target: Owner::of(target.api_version.as_deref().unwrap_or_default(), &target.kind, &target.name),
             min_replicas: spec.min_replicas.unwrap_or(1).max(1),
             max_replicas: spec.max_replicas.unwrap_or(DEFAULT_MAX_REPLICAS.unsigned_abs()),
             utilization: spec.metrics.into_iter().chain(from_triggers).filter_map(utilization).collect(),
