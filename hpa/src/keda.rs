@@ -12,6 +12,7 @@ use kube::api::{ObjectMeta, Patch, PatchParams};
 use kube::{Api, Resource, ResourceExt};
 use podfit_api::keda::{Condition, FINALIZER, PROPOSALS_CONDITION, Status, Trigger, is_trigger_condition, trigger_condition};
 use podfit_replicas::forecast::{ENABLED_ANNOTATION, HISTORY_ANNOTATION};
+use podfit_triggers::settings::boolean;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
@@ -19,7 +20,6 @@ use crate::actor::Actor;
 use crate::request::unless_overtaken;
 use crate::status_writer::Difference;
 use crate::triggers::{External, Outcome};
-use crate::triggers::metadata::boolean;
 use crate::worker::Worker;
 
 /// While an object is active, `lastActiveTime` is renewed no more often than this, to spare a write at each poll.

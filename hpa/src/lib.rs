@@ -31,7 +31,6 @@ mod soft_limit;
 mod status_writer;
 mod target;
 mod triggers;
-mod turnstile;
 mod worker;
 
 use std::sync::Arc;
@@ -41,7 +40,6 @@ use podfit_cluster::{Runtime, Term};
 
 use flags::Mode;
 pub use flags::{Flags, PROGRAM};
-use locks::lock;
 pub use podfit_replicas as engine;
 pub use target::watched_kinds;
 use worker::Worker;

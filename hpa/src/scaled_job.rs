@@ -116,9 +116,10 @@ impl Plan {
         }
         check_triggers(worker, &actor, &triggers)?;
         let template = Workload::Template(spec.job_target_ref.get("template").cloned().unwrap_or_default());
-        let scope = Scope::new(&object.metadata, template, spec.env_source_container_name.clone());
+        let interval = polling_interval(spec.polling_interval).map_err(Error::msg)?;
+        let scope = Scope::new(&object.metadata, interval, template, spec.env_source_container_name.clone());
         Ok(Self {
-            interval: polling_interval(spec.polling_interval).map_err(Error::msg)?,
+            interval,
             sizing: Sizing::new(spec)?,
             retention: Retention::new(spec)?,
             feed: Feed::new(worker.keyring.clone(), scope, &triggers.external, None),

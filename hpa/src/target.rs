@@ -86,6 +86,11 @@ impl Targets {
         Self { cache, finder: Finder::default(), client, scale_reads: SoftLimit::default(), written: Mutex::default() }
     }
 
+    /// Waits until the watches have listed everything.
+    pub async fn synced(&self) {
+        self.cache.synced().await;
+    }
+
     /// The target's scale, from the cache if that can be trusted.
     pub async fn size(&self, namespace: &str, target: &Reference) -> Result<Size, scale::Error> {
         let key = (namespace.to_owned(), owner(target));

@@ -2,7 +2,6 @@
 //!
 //! `spec` checks an object's triggers without any I/O. `credentials` and `environment` look up what they point to, and
 //! `slot` keeps one trigger defined from those values. [`Feed`] reads all the triggers of one object.
-#![allow(dead_code, unused_imports, reason = "the callers are moving to the new interface")]
 
 mod credentials;
 mod environment;
@@ -17,5 +16,4 @@ pub use feed::{Feed, Freshness, Outcome};
 pub use flags::TriggerFlags;
 pub use keyring::Keyring;
 pub use lookup::{Scope, Workload};
-pub use podfit_triggers::{Reading, settings as metadata};
 pub use spec::{External, MetricType, Triggers};

@@ -77,7 +77,7 @@ impl Worker {
             events: Events::new(&runtime, MANAGER, flags.dry_run),
             instruments: Instruments::new(&runtime.metrics),
             readers: Readers::new(runtime.urgent.clone(), cache.clone()),
-            keyring: Arc::new(Keyring::start(runtime.urgent.clone(), home(&runtime), &flags.triggers, cache.clone())?),
+            keyring: Arc::new(Keyring::new(runtime.urgent.clone(), home(&runtime), &flags.triggers, cache.clone())),
             targets: Targets::new(cache, runtime.urgent.clone()),
             hpas: Objects::watch(&runtime, hpas, Need::Required, flags.scope.clone(), |raw, _| Hpa::read(raw)),
             writes: Arc::new(FairQueue::new(WRITES_IN_FLIGHT)),
@@ -91,7 +91,7 @@ impl Worker {
 
     /// Waits until those watches have listed everything.
     pub async fn synced(&self) {
-        tokio::join!(self.targets.cache.synced(), self.hpas.listed());
+        tokio::join!(self.targets.synced(), self.hpas.listed());
     }
 
     /// Counts a pass for each period in which the objects' tasks made progress.

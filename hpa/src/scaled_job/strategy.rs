@@ -4,8 +4,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use podfit_api::keda::{DEFAULT_MAX_REPLICAS, ScaledJobSpec};
-
-use crate::triggers::metadata::number;
+use podfit_triggers::settings::number;
 
 /// The sizing rules of one ScaledJob.
 #[derive(Clone, Copy, Debug)]

@@ -88,7 +88,7 @@ impl Instance {
     fn new(object: &ScaledObject, keyring: Arc<Keyring>) -> Result<Self> {
         let (plan, target) = (Plan::new(object)?, &object.spec.scale_target_ref);
         let container = target.env_source_container_name.clone();
-        let scope = Scope::new(&object.metadata, Workload::Named(target.reference()), container);
+        let scope = Scope::new(&object.metadata, plan.interval, Workload::Named(target.reference()), container);
         let feed = Feed::new(keyring, scope, &plan.triggers.external, object.status.as_ref());
         Ok(Self { plan: Mutex::new(Arc::new(plan)), feed })
     }

@@ -9,6 +9,7 @@ use jiff::{SignedDuration, Timestamp};
 use podfit_api::keda::ScaledObject;
 use podfit_replicas::forecast::{Demand, MOST_METRICS, Options};
 use podfit_replicas::{Load, Situation};
+use podfit_triggers::Reading;
 use tokio::task::JoinSet;
 
 use super::entry::Instance;
@@ -18,7 +19,7 @@ use crate::actor::Actor;
 use crate::autoscaler::Survey;
 use crate::forecaster::{Forecaster, Input, Outlook, history_name};
 use crate::target::Size;
-use crate::triggers::{Outcome, Reading};
+use crate::triggers::Outcome;
 use crate::worker::Worker;
 
 /// Several samples in each five minutes, so that the history has their peak.

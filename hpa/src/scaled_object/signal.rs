@@ -9,10 +9,11 @@ use k8s_openapi::api::autoscaling::v2::{ExternalMetricSource, MetricIdentifier, 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use podfit_api::keda::{Fallback, FallbackBehavior, SCALED_OBJECT_LABEL, ScalingModifiers};
 use podfit_grammars::formula::Formula;
+use podfit_triggers::Reading;
+use podfit_triggers::settings::number;
 
 use crate::quantity;
-use crate::triggers::metadata::number;
-use crate::triggers::{External, MetricType, Outcome, Reading};
+use crate::triggers::{External, MetricType, Outcome};
 
 /// The name of the signal that a formula gives.
 pub const COMPOSITE: &str = "composite-metric";

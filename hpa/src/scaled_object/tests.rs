@@ -1,11 +1,12 @@
 use jiff::{SignedDuration, Timestamp};
 use podfit_api::keda::ScaledObject;
+use podfit_triggers::Reading;
 use serde_json::{Value, json};
 
 use super::activity::{Activity, Cooldown, Step};
 use super::plan::{Pause, Plan, Resting};
 use super::signal::Level;
-use crate::triggers::{Outcome, Reading};
+use crate::triggers::Outcome;
 
 fn query(name: &str) -> Value {
     let metadata = json!({"serverAddress": "http://p", "query": "q", "threshold": "10", "activationThreshold": "2"});

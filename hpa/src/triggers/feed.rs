@@ -15,7 +15,7 @@ use super::keyring::Keyring;
 use super::lookup::Scope;
 use super::slot::Slot;
 use super::spec::{External, Triggers};
-use crate::lock;
+use crate::locks::lock;
 
 /// How long a failure says something about the next read. A standby may not have read for days.
 const FAILURE_LIFETIME: Duration = Duration::from_mins(2);
@@ -153,7 +153,7 @@ impl Feed {
         let defined = slot.prepare(&self.keyring, &self.scope).await?;
         ensure!(!external.is_stand_in, "its metrics are known now, and are used from the next poll on");
         let read = async { defined.trigger.read(&external.definition.suffix, Timestamp::now()).await };
-        defined.turnstile.pass(read).await.inspect_err(|_| slot.expire())
+        defined.limit.run(&self.scope.namespace, read).await.inspect_err(|_| slot.expire())
     }
 
     fn slot(&self, external: &External) -> Result<&Slot> {

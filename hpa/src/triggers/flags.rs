@@ -1,11 +1,14 @@
 //! The flags that say where triggers may connect, and as whom.
 
+use std::time::Duration;
+
+use podfit_api::duration::parse_positive;
 use podfit_net::dial::{Dialler, Guard};
 use podfit_net::proxy::Proxies;
 use podfit_triggers::{Network, WorkerIdentity, refuse_link_local};
 
 /// The worker's flags for triggers.
-#[derive(clap::Args, Debug, Default)]
+#[derive(clap::Args, Debug)]
 #[command(next_help_heading = "Triggers")]
 pub struct TriggerFlags {
     /// Let triggers reach link-local addresses, where clouds serve a node's credentials
@@ -17,6 +20,9 @@ pub struct TriggerFlags {
     /// Hosts outside the cloud's own domains that may be sent the worker's tokens
     #[arg(long, value_name = "HOSTS", value_delimiter = ',')]
     pod_identity_extra_hosts: Vec<String>,
+    /// The longest that a trigger's credentials are used before they are looked up again
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = parse_positive)]
+    pub(super) trigger_credentials_refresh: Duration,
 }
 
 impl TriggerFlags {

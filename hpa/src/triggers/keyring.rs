@@ -2,15 +2,15 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use podfit_api::Selector;
-use podfit_cluster::Cache;
+use podfit_cluster::{Cache, Kind};
 use podfit_triggers::{Network, Pods};
-use podfit_world::Kind;
 
 use super::flags::TriggerFlags;
-use crate::turnstile::{Turnstile, Turnstiles};
+use crate::soft_limit::{SoftLimit, SoftLimits};
 
 /// Gives triggers their credentials and their connections.
 pub struct Keyring {
@@ -19,16 +19,25 @@ pub struct Keyring {
     pub(super) network: Arc<Network>,
     pub(super) pods: Arc<dyn Pods>,
     /// For looking credentials up in the API server.
-    pub(super) lookups: Turnstile,
+    pub(super) lookups: SoftLimit,
     /// For calls to triggers' servers.
-    pub(super) reads: Turnstiles,
+    pub(super) reads: SoftLimits,
+    /// The longest that credentials are used before they are looked up again.
+    pub(super) refresh: Duration,
 }
 
 impl Keyring {
     /// A keyring for a worker that runs in `own_namespace`. `cache` must watch pods.
-    pub fn start(client: kube::Client, own_namespace: String, flags: &TriggerFlags, cache: Cache) -> Result<Self> {
-        let (network, pods) = (Arc::new(flags.network()), Arc::new(WatchedPods(cache)));
-        Ok(Self { client, own_namespace, network, pods, lookups: Turnstile::default(), reads: Turnstiles::default() })
+    pub fn new(client: kube::Client, own_namespace: String, flags: &TriggerFlags, cache: Cache) -> Self {
+        Self {
+            client,
+            own_namespace,
+            network: Arc::new(flags.network()),
+            pods: Arc::new(WatchedPods(cache)),
+            lookups: SoftLimit::default(),
+            reads: SoftLimits::default(),
+            refresh: flags.trigger_credentials_refresh,
+        }
     }
 }
 

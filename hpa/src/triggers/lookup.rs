@@ -39,14 +39,9 @@ pub enum Workload {
 
 impl Scope {
     /// The scope of the object that has the metadata `owner`.
-    pub fn new(owner: &ObjectMeta, workload: Workload, container: Option<String>) -> Self {
+    pub fn new(owner: &ObjectMeta, polling_interval: Duration, workload: Workload, container: Option<String>) -> Self {
         let (namespace, name) = (owner.namespace.clone().unwrap_or_default(), owner.name.clone().unwrap_or_default());
-        Self { namespace, name, polling_interval: Duration::from_secs(30), workload, container }
-    }
-
-    /// The same, for an object that sets `pollingInterval`.
-    pub fn polled_every(self, polling_interval: Duration) -> Self {
-        Self { polling_interval, ..self }
+        Self { namespace, name, polling_interval, workload, container }
     }
 }
 

@@ -11,11 +11,11 @@ use super::credentials;
 use super::keyring::Keyring;
 use super::lookup::Scope;
 use super::spec::{External, Spec, Triggers};
-use crate::lock;
-use crate::turnstile::Turnstile;
+use crate::locks::lock;
+use crate::soft_limit::SoftLimit;
 
-/// The longest that inputs are used before they are looked up again, so that revoking a credential has an effect.
-const INPUTS_LIFETIME: Duration = Duration::from_mins(10);
+/// A bound token lasts an hour, so it is replaced in time whatever the flag says.
+const LONGEST_REFRESH: Duration = Duration::from_mins(50);
 
 /// A poll first learns a trigger's metrics and then reads them. If the first fails, the second does not try again.
 const FAILURE_REUSE: Duration = Duration::from_millis(500);
@@ -26,7 +26,8 @@ const LONGEST_REOPENING: Duration = Duration::from_mins(1);
 /// A trigger with the inputs that it was defined from.
 pub struct Defined {
     pub trigger: Trigger,
-    pub turnstile: Arc<Turnstile>,
+    /// Shared with the other triggers of its server.
+    pub limit: Arc<SoftLimit>,
     inputs: Inputs,
 }
 
@@ -116,15 +117,16 @@ impl Slot {
             is_changed
         });
         let defined = defined?;
-        let metrics = defined.turnstile.pass(defined.trigger.metrics()).await?;
+        let metrics = defined.limit.run(&scope.namespace, defined.trigger.metrics()).await?;
         *lock(&self.metrics) = External::all(&self.spec, &metrics);
         // At random, so that objects that start together do not come back together.
-        *lock(&self.expiry) = Some(Instant::now() + INPUTS_LIFETIME.mul_f64(rand::random_range(0.5..0.9)));
+        let lifetime = keyring.refresh.min(LONGEST_REFRESH).mul_f64(rand::random_range(0.5..0.9));
+        *lock(&self.expiry) = Some(Instant::now() + lifetime);
         Ok(defined)
     }
 
     async fn define(&self, keyring: &Keyring, scope: &Scope) -> Result<Arc<Defined>> {
-        let inputs = keyring.lookups.pass(credentials::inputs(keyring, scope, &self.spec)).await?;
+        let inputs = keyring.lookups.run(&scope.namespace, credentials::inputs(keyring, scope, &self.spec)).await?;
         if let Some(unchanged) = self.defined.borrow().clone().filter(|defined| defined.inputs == inputs) {
             return Ok(unchanged);
         }
@@ -135,6 +137,6 @@ impl Slot {
             pods: keyring.pods.clone(),
         };
         let trigger = Trigger::new(keyring.network.clone(), owner, &self.spec.kind, &self.spec.metadata, &inputs)?;
-        Ok(Arc::new(Defined { turnstile: keyring.reads.to(trigger.server()), trigger, inputs }))
+        Ok(Arc::new(Defined { limit: keyring.reads.to(trigger.server()), trigger, inputs }))
     }
 }

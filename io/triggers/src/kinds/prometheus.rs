@@ -2,7 +2,7 @@
 
 use anyhow::{Context as _, Result, bail, ensure};
 use async_trait::async_trait;
-use podfit_net::prometheus::{Answer, read_answer};
+use podfit_net::prometheus::{Answer, read_reply};
 use podfit_net::url::Url;
 
 use crate::context::{Context, LARGE_REPLY};
@@ -99,7 +99,8 @@ impl Source for Query {
 impl Query {
     async fn ask(&self, cx: &Context<'_>, url: Url, max_bytes: usize) -> Result<Answer> {
         let url = self.parameters.iter().fold(url, |url, (name, value)| url.with(name, value));
-        Ok(read_answer(&self.login.get(cx, url, max_bytes).await?.response)?)
+        let reply = self.login.get(cx, url, max_bytes).await?;
+        Ok(read_reply(reply.response.status, &reply.response.body)?)
     }
 }
 

@@ -134,9 +134,9 @@ fn an_object_that_cannot_work_says_why_and_scales_nothing() {
     let load = source.trigger("load");
     let cases = [
         (
-            "kafka",
-            json!({"type": "kafka", "metadata": {}}),
-            "(kafka): this type is not supported; supported: cpu, memory, cron",
+            "datadog",
+            json!({"type": "datadog", "metadata": {}}),
+            "(datadog): this type is not supported; supported: cpu, memory, apache-kafka",
         ),
         (
             "vault",
@@ -150,11 +150,11 @@ fn an_object_that_cannot_work_says_why_and_scales_nothing() {
         ns.apply(scaled_object(name, &[trigger], json!({})));
     }
     annotate(&ns, "taken", "paused-replicas", Some("0"));
-    ns.apply(scaled_object("younger", std::slice::from_ref(&load), json!({"scaleTargetRef": {"name": "kafka"}})));
+    ns.apply(scaled_object("younger", std::slice::from_ref(&load), json!({"scaleTargetRef": {"name": "datadog"}})));
     ns.apply(scaled_object("missing", &[load], json!({})));
     let _worker = direct_worker(&ns, &[]);
 
-    wait_condition(&ns, "so", "younger", "Ready", "the older ScaledObject kafka scales the same target");
+    wait_condition(&ns, "so", "younger", "Ready", "the older ScaledObject datadog scales the same target");
     wait_condition(&ns, "so", "missing", "Ready", "Deployment/missing does not exist");
     for (name, _, message) in cases {
         wait_condition(&ns, "so", name, "Ready", message);
@@ -197,7 +197,7 @@ fn credentials_come_only_from_the_authentication_s_own_namespace() {
 
     ns.cluster.install_rbac(&[&format!("hpa.secretNamespaces={{{},{},podfit}}", ns.name, other.name)]);
     wait_replicas(&ns, "shared", 3);
-    wait_condition(&ns, "so", "own", "Ready", "secrets \"shop\" not found");
+    wait_condition(&ns, "so", "own", "Ready", "/shop was not found");
     wait_condition(&ns, "so", "path", "Ready", "is not an object's name");
     ns.apply(secret("stale"));
     wait_condition(&ns, "so", "own", "Ready", "401");
