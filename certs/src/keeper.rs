@@ -38,7 +38,14 @@ pub struct Resolver(RwLock<Option<Identity>>);
 impl Keeper {
     /// Without a registration, someone else sees to it that the API server trusts the source.
     pub fn new(source: Source, registration: Option<Registration>) -> Self {
-        Self { source, registration, offer: None, has_new_authority: false, rollover: Rollover::default(), resolver: Arc::default() }
+        Self {
+            source,
+            registration,
+            offer: None,
+            has_new_authority: false,
+            rollover: Rollover::default(),
+            resolver: Arc::default(),
+        }
     }
 
     /// For `ServerConfig::with_cert_resolver`.

@@ -16,11 +16,11 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use clap::ValueEnum;
 use indicatif::ProgressBar;
+use podfit_advice::{ModelFlags, OutputFlags};
 use podfit_api::annotations::Model;
 use podfit_api::{ByResource, Selector, duration};
-use podfit_model::{MINUTE, Seconds, UnixTime};
 use podfit_backfill::BackfillFlags;
-use podfit_advice::{ModelFlags, OutputFlags};
+use podfit_model::{MINUTE, Seconds, UnixTime};
 
 /// Compare the models on a history of usage. It needs no cluster
 #[derive(clap::Args)]

@@ -90,7 +90,11 @@ pub async fn run(args: &Args, connection: &Connection, page: &mut Page) -> anyho
     snapshot.warn_of_gaps();
 
     let vpas = add_blank_vpas(&mut snapshot, args, connection)?;
-    ensure!(!vpas.is_empty(), "there is no workload {}; choose a namespace with -n, or all with -A", connection.scope());
+    ensure!(
+        !vpas.is_empty(),
+        "there is no workload {}; choose a namespace with -n, or all with -A",
+        connection.scope()
+    );
     let (scanned, unread) = read(&backfill, &snapshot, &vpas, args).await?;
     ensure!(
         scanned.iter().any(|(_, histories)| !histories.is_empty()),
@@ -105,7 +109,8 @@ pub async fn run(args: &Args, connection: &Connection, page: &mut Page) -> anyho
         apply(&mut snapshot, &vpa)?;
     }
 
-    let vpas: Vec<&Vpa> = vpas.iter().filter_map(|vpa| snapshot.world.vpa(&VpaKey::of(vpa))).map(|it| &**it).collect();
+    let vpas: Vec<&Vpa> =
+        vpas.iter().filter_map(|vpa| snapshot.world.vpa(&VpaKey::from(vpa))).map(|it| &**it).collect();
     write(args, connection, &snapshot, &vpas, &templates, page)?;
     ensure!(unread == 0, "the usage of {} could not be read, so the totals are too low", count(unread, "namespace"));
     Ok(())
@@ -125,7 +130,8 @@ fn prometheus(args: &Args, connection: &Connection) -> anyhow::Result<Backfill> 
 /// keeps its policy and annotations.
 fn add_blank_vpas(snapshot: &mut Snapshot, args: &Args, connection: &Connection) -> anyhow::Result<Vec<Vpa>> {
     let workloads = args.workloads.candidates(&snapshot.world, connection)?;
-    let mut vpas: Vec<Vpa> = workloads.iter().filter_map(|workload| workload.vpas().first().copied()).cloned().collect();
+    let mut vpas: Vec<Vpa> =
+        workloads.iter().filter_map(|workload| workload.vpas().first().copied()).cloned().collect();
     for manifest in missing_vpas(&workloads, UpdateMode::Off) {
         vpas.push(serde_json::from_value(manifest)?);
     }
@@ -144,7 +150,12 @@ fn apply(snapshot: &mut Snapshot, vpa: &Vpa) -> anyhow::Result<()> {
 }
 
 /// Also returns how many namespaces could not be read. If the first few all fail, the rest are not tried.
-async fn read(backfill: &Backfill, snapshot: &Snapshot, vpas: &[Vpa], args: &Args) -> anyhow::Result<(Vec<Scanned>, usize)> {
+async fn read(
+    backfill: &Backfill,
+    snapshot: &Snapshot,
+    vpas: &[Vpa],
+    args: &Args,
+) -> anyhow::Result<(Vec<Scanned>, usize)> {
     let mut by_namespace = BTreeMap::<_, Vec<_>>::new();
     for vpa in vpas {
         by_namespace.entry(vpa.ns()).or_default().push(vpa);
@@ -156,10 +167,13 @@ async fn read(backfill: &Backfill, snapshot: &Snapshot, vpas: &[Vpa], args: &Arg
         count(by_namespace.len(), "namespace")
     ));
     let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} workloads, {elapsed}")?;
-    let progress = ProgressBar::new(vpas.len() as u64).with_style(style).with_finish(indicatif::ProgressFinish::AndClear);
+    let progress =
+        ProgressBar::new(vpas.len() as u64).with_style(style).with_finish(indicatif::ProgressFinish::AndClear);
     progress.enable_steady_tick(std::time::Duration::from_secs(1));
 
-    let reads = by_namespace.iter().map(async |(name, vpas)| (name, vpas.len(), namespace(backfill, snapshot, vpas, args).await));
+    let reads = by_namespace
+        .iter()
+        .map(async |(name, vpas)| (name, vpas.len(), namespace(backfill, snapshot, vpas, args).await));
     let mut reads = futures::stream::iter(reads).buffer_unordered(CONCURRENCY);
     let (mut scanned, mut failures) = (Vec::new(), Vec::new());
     while let Some((name, workloads, result)) = reads.next().await {
@@ -178,7 +192,12 @@ async fn read(backfill: &Backfill, snapshot: &Snapshot, vpas: &[Vpa], args: &Arg
 }
 
 /// Runs the recommender over one namespace's usage.
-async fn namespace(backfill: &Backfill, snapshot: &Snapshot, vpas: &[&Vpa], args: &Args) -> anyhow::Result<Vec<Scanned>> {
+async fn namespace(
+    backfill: &Backfill,
+    snapshot: &Snapshot,
+    vpas: &[&Vpa],
+    args: &Args,
+) -> anyhow::Result<Vec<Scanned>> {
     let views: Vec<_> = vpas.iter().map(|vpa| VpaView::new(&snapshot.world, vpa, &args.model)).collect();
     let records = backfill.records(&views, snapshot.now.as_second()).await?;
     let mut scanned = Vec::new();
@@ -222,7 +241,8 @@ fn write(
             page.manifests(Data::Yaml, &templates.patches(snapshot, &workloads, with_namespace))
         }
         Format::Html => {
-            let mut report = Report::new(snapshot, vpas, args.workloads.is_narrowed(), connection.whole_scope(), prices);
+            let mut report =
+                Report::new(snapshot, vpas, args.workloads.is_narrowed(), connection.whole_scope(), prices);
             report.is_scan = true;
             report::write(&report, args.out.as_deref().unwrap_or(report::DEFAULT_FILE.as_ref()), page)
         }

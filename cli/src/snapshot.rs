@@ -18,7 +18,7 @@ use podfit_cluster::usage::{self, PodUsage};
 use podfit_cluster::watch::{Raw, Source};
 use podfit_cluster::{Cache, kubernetes_minor, lease_age, scale, webhook_lease};
 use podfit_sizing::plan;
-use podfit_sizing::plan::{Facts, SharedState, VpaState, Plan, Sample, Step};
+use podfit_sizing::plan::{Facts, Plan, Sample, SharedState, Step, VpaState};
 use podfit_sizing::size::Cap;
 use podfit_world::{Kind, Object, World};
 
@@ -157,8 +157,7 @@ impl Snapshot {
 
     /// Whether the plan for a VPA depends on where its pods could be scheduled.
     pub fn needs_scheduling_data(&self, vpa: &Vpa) -> bool {
-        let is_capped =
-            vpa.holds(condition::CAPPED).is_some_and(|capped| capped.reason == Cap::NodeSize.as_str());
+        let is_capped = vpa.holds(condition::CAPPED).is_some_and(|capped| capped.reason == Cap::NodeSize.as_str());
         is_capped || self.plan(vpa).steps.iter().any(|(_, step)| *step != Step::Settled)
     }
 

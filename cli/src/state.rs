@@ -6,9 +6,9 @@ use podfit_api::vpa::{UpdateMode, Vpa, condition};
 use podfit_sizing::plan::{Plan, Reason, Step};
 
 use crate::health::{Kind, Trouble};
-use crate::{page, trials};
 use crate::snapshot::Snapshot;
 use crate::updater::Inactive;
+use crate::{page, trials};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct State {
@@ -140,7 +140,9 @@ impl State {
             (Some(step @ Step::Evict { .. }), ..) => Self::new(Tone::Changing, "eviction due", step.to_string()),
             (Some(step), ..) => Self::new(Tone::Changing, "resize due", step.to_string()),
             (None, Some((_, hold)), _) => held(&hold.reason.to_string(), &hold.message),
-            (None, None, Some((cap, cause))) => Self::new(Tone::Settled, format!("settled, capped: {}", cap.as_str()), cause),
+            (None, None, Some((cap, cause))) => {
+                Self::new(Tone::Settled, format!("settled, capped: {}", cap.as_str()), cause)
+            }
             (None, None, None) => Self::new(Tone::Settled, "settled", ""),
         }
     }

@@ -39,7 +39,8 @@ pub fn failures(vpa: &Vpa, now: Timestamp) -> Vec<String> {
 pub fn known_to_work(vpa: &Vpa) -> Vec<String> {
     let sizes = KnownSizes::read(vpa);
     let records = sizes.trials().map(|(record, _)| record).chain(sizes.failures().map(|(record, _)| record));
-    let mut lines: Vec<_> = records.map(|record| format!("{} with {}", record.container, limits(&record.works))).collect();
+    let mut lines: Vec<_> =
+        records.map(|record| format!("{} with {}", record.container, limits(&record.works))).collect();
     lines.sort();
     lines.dedup();
     lines

@@ -41,4 +41,3 @@ impl std::fmt::Display for Actor {
         write!(f, "{} {}/{}", self.kind, self.namespace, self.name)
     }
 }
-

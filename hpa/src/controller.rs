@@ -73,7 +73,8 @@ impl Task<'_> {
     async fn sync(&mut self, hpa: &Hpa) -> Option<Status> {
         let (worker, actor, now) = (self.worker, self.actor, Timestamp::now());
         let period = worker.flags.period.try_into().unwrap_or(SignedDuration::MAX);
-        let stance = if worker.flags.dry_run { Stance::Act } else { self.other_controller.stance(&hpa.writers, period, now) };
+        let stance =
+            if worker.flags.dry_run { Stance::Act } else { self.other_controller.stance(&hpa.writers, period, now) };
         let was_acting = std::mem::replace(&mut self.stance, stance.clone()) == Stance::Act;
         if stance != Stance::Act {
             self.autoscaler = None;
@@ -88,7 +89,8 @@ impl Task<'_> {
                 Some(report.status)
             }
             Stance::StandDown(manager) => {
-                let message = format!("{manager} is acting on this HPA, so podfit leaves it alone; switch one of them off");
+                let message =
+                    format!("{manager} is acting on this HPA, so podfit leaves it alone; switch one of them off");
                 if was_acting {
                     tracing::warn!("{actor}: {message}");
                 }

@@ -217,7 +217,8 @@ fn start_up(pods: &[Arc<Pod>]) -> Option<SignedDuration> {
 
 /// The condition's reason, and why the forecast proposes what it does.
 fn describe(metric: &str, forecast: &Forecast) -> (&'static str, String) {
-    let demand = if forecast.demand < 100.0 { (forecast.demand * 1000.0).round() / 1000.0 } else { forecast.demand.round() };
+    let demand =
+        if forecast.demand < 100.0 { (forecast.demand * 1000.0).round() / 1000.0 } else { forecast.demand.round() };
     let (reason, cause) = match forecast.basis {
         Basis::DailyPattern => ("DailyPattern", format!("earlier days suggest a peak of {demand} in {metric} soon")),
         Basis::RecentPeak => ("RecentPeak", format!("{metric} reached {demand} in the last 90 minutes")),

@@ -10,7 +10,9 @@ use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{OwnerReference, Time};
 use kube::api::{ObjectMeta, Patch, PatchParams};
 use kube::{Api, Resource, ResourceExt};
-use podfit_api::keda::{Condition, FINALIZER, PROPOSALS_CONDITION, Status, Trigger, is_trigger_condition, trigger_condition};
+use podfit_api::keda::{
+    Condition, FINALIZER, PROPOSALS_CONDITION, Status, Trigger, is_trigger_condition, trigger_condition,
+};
 use podfit_replicas::forecast::{ENABLED_ANNOTATION, HISTORY_ANNOTATION};
 use podfit_triggers::settings::boolean;
 use serde::de::DeserializeOwned;
@@ -34,7 +36,8 @@ pub fn switch(meta: &ObjectMeta, name: &str) -> bool {
 /// Whether the user asks the same of two states of an object. The stored history is the worker's, and no part of that.
 pub fn same_intent(a: &ObjectMeta, b: &ObjectMeta) -> bool {
     fn intent(meta: &ObjectMeta) -> impl PartialEq {
-        let annotations: Vec<_> = meta.annotations.iter().flatten().filter(|(key, _)| *key != HISTORY_ANNOTATION).collect();
+        let annotations: Vec<_> =
+            meta.annotations.iter().flatten().filter(|(key, _)| *key != HISTORY_ANNOTATION).collect();
         (&meta.uid, meta.generation, &meta.labels, annotations, &meta.deletion_timestamp)
     }
     intent(a) == intent(b)
@@ -82,7 +85,8 @@ pub fn set_trigger_values(status: &mut Status, triggers: &[External], outcomes: 
     // An external scaler may provide several metrics.
     for metrics in readings.chunk_by(|(a, _), (b, _)| a.position == b.position) {
         let (trigger, kind) = (metrics[0].0, trigger_condition(metrics[0].0.position));
-        let read: Result<Vec<_>, _> = metrics.iter().map(|(it, outcome)| outcome.reading.as_ref().map(|r| (it, r))).collect();
+        let read: Result<Vec<_>, _> =
+            metrics.iter().map(|(it, outcome)| outcome.reading.as_ref().map(|r| (it, r))).collect();
         match read {
             Ok(read) => {
                 let active = read.iter().any(|(trigger, reading)| reading.is_active(trigger.definition.activation));
@@ -124,7 +128,9 @@ pub fn set_paused(status: &mut Status, actor: &Actor, paused: bool) {
 
 /// Records that a trigger is active at `now`.
 pub fn set_active(status: &mut Status, now: Timestamp) {
-    if !status.holds("Active") || status.last_active_time.as_ref().is_none_or(|stamp| now.duration_since(stamp.0) >= STAMP_EVERY) {
+    if !status.holds("Active")
+        || status.last_active_time.as_ref().is_none_or(|stamp| now.duration_since(stamp.0) >= STAMP_EVERY)
+    {
         status.last_active_time = Timestamp::from_second(now.as_second()).ok().map(Time);
     }
     set(status, "Active", Some(true), "ScalerActive", "a trigger is active");

@@ -117,7 +117,7 @@ impl<T: Watched> Objects<T> {
             Event::Apply(raw) if scope.contains(raw.namespace()) => {
                 let (namespace, name) = (raw.namespace(), raw.name());
                 let kept = lock(&shared).get(namespace, name);
-match read(raw, kept.as_deref()) {
+                match read(raw, kept.as_deref()) {
                     Ok(object) => lock(&shared).apply(object),
                     Err(cause) => {
                         tracing::warn!("{kind} {namespace}/{name} cannot be read and is left alone: {cause}");
@@ -130,9 +130,9 @@ match read(raw, kept.as_deref()) {
                 let mut index = lock(&shared);
                 let gone: Vec<_> =
                     index.by_name.keys().filter(|key| !listed.contains(&key.0, &key.1)).cloned().collect();
-for key in gone {
-index.remove(&key);
-}
+                for key in gone {
+                    index.remove(&key);
+                }
             }
             Event::Apply(_) | Event::Interrupted => {}
         });
@@ -169,10 +169,10 @@ index.remove(&key);
         let (arrivals, mut arrived) = mpsc::unbounded_channel();
         {
             let mut index = lock(&self.index);
-for object in index.by_name.values() {
-// The receiver is alive, just below.
-let _ = arrivals.send(object.subscribe());
-}
+            for object in index.by_name.values() {
+                // The receiver is alive, just below.
+                let _ = arrivals.send(object.subscribe());
+            }
             index.arrivals = Some(arrivals);
         }
         let mut tasks = JoinSet::new();
@@ -181,7 +181,7 @@ let _ = arrivals.send(object.subscribe());
             let (task, progress) = (task.clone(), progress.clone());
             tasks.spawn(async move {
                 let handle = || Handle { object: object.clone(), tracker: progress.track(Instant::now()) };
-while isolate(task(handle())).await.is_err() {
+                while isolate(task(handle())).await.is_err() {
                     tokio::time::sleep(RESTART_AFTER).await;
                     if object.has_changed().is_err() {
                         break;

@@ -200,8 +200,8 @@ impl Task<'_> {
     /// The work of each active trigger. One that fails reports none, and the others go on.
     async fn read_work(&mut self, plan: &Plan) -> Result<Vec<Work>> {
         let triggers = &plan.triggers.external;
-let outcomes = plan.feed.read(triggers, 0..triggers.len(), Freshness::Poll).await;
-keda::set_trigger_values(&mut self.status, triggers, &outcomes);
+        let outcomes = plan.feed.read(triggers, 0..triggers.len(), Freshness::Poll).await;
+        keda::set_trigger_values(&mut self.status, triggers, &outcomes);
         let (mut work, mut failures) = (Vec::new(), Vec::new());
         self.status.triggers_activity.clear();
         for (trigger, outcome) in triggers.iter().zip(&outcomes) {

@@ -67,7 +67,7 @@ impl From<&Workload> for Size {
 
 /// `reference` as a key of the caches.
 pub fn owner(reference: &Reference) -> Owner {
-    Owner::of(reference.api_version.as_deref(), &reference.kind, &reference.name)
+    Owner::of(reference.api_version.as_deref().unwrap_or_default(), &reference.kind, &reference.name)
 }
 
 /// `reference` with the version that the cluster serves, if it is to a built-in kind.

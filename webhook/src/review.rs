@@ -123,7 +123,8 @@ impl<'a> Request<'a> {
 
     /// For a status with the reason `Invalid`, kubectl prints the causes and not the message.
     fn invalid(&self, message: String, faults: &[Fault]) -> Value {
-        let cause = |fault: &Fault| json!({ "reason": "FieldValueInvalid", "field": fault.field, "message": fault.rule });
+        let cause =
+            |fault: &Fault| json!({ "reason": "FieldValueInvalid", "field": fault.field, "message": fault.rule });
         let causes: Value = faults.iter().map(cause).collect();
         let details = json!({ "group": self.resource.group, "kind": VPA_KIND, "name": self.name, "causes": causes });
         json!({ "code": 422, "reason": "Invalid", "message": message, "details": details })

@@ -119,7 +119,11 @@ fn health(snapshot: &Snapshot, _: &NamespaceIndex, vpa: &Vpa) -> Flaws {
     if let Some((first, others)) = troubles.split_first() {
         let more =
             if others.is_empty() { String::new() } else { format!(" (and {} more)", count(others.len(), "pod")) };
-        flaws.push((level, format!("{}{more}", first.message), first.hint.clone().unwrap_or_else(|| explain_command(vpa))));
+        flaws.push((
+            level,
+            format!("{}{more}", first.message),
+            first.hint.clone().unwrap_or_else(|| explain_command(vpa)),
+        ));
     }
     flaws
 }

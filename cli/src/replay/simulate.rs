@@ -7,13 +7,13 @@ use std::collections::HashMap;
 
 use anyhow::Context;
 use jiff::Timestamp;
+use podfit_advice::{ModelFlags, OutputFlags, Record, VpaView, advise};
 use podfit_api::annotations::{BASELINES, Model};
 use podfit_api::slim::Pod;
 use podfit_api::vpa::Vpa;
 use podfit_api::{ByResource, Resource};
 use podfit_model::{MINUTE, UnixTime};
-use podfit_advice::{ModelFlags, OutputFlags, Record, VpaView, advise};
-use podfit_sizing::plan::{Facts, SharedState, VpaState, Sample, Step};
+use podfit_sizing::plan::{Facts, Sample, SharedState, Step, VpaState};
 use podfit_sizing::{Settings, UpdateSettings};
 use podfit_world::{Kind, Object, World};
 use serde_json::json;
@@ -104,7 +104,8 @@ impl Stage {
     fn update(&mut self, memory: i64, now: Timestamp) -> anyhow::Result<bool> {
         let sample = Sample { at: now, memory_by_container: vec![(NAME.into(), Resource::Memory.amount(memory))] };
         let usage = HashMap::from([(NAME.into(), sample)]);
-        let facts = Facts { now, fleet: &SharedState::default(), usage: &usage, webhook_fault: None, kubernetes_minor: 34 };
+        let facts =
+            Facts { now, fleet: &SharedState::default(), usage: &usage, webhook_fault: None, kubernetes_minor: 34 };
         let plan =
             podfit_sizing::plan(&self.world, &self.vpa, VpaState::default(), &Settings::default(), &self.update, facts);
         let (_, step) = plan.steps.first().context("the updater did not see the pod")?;

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, bail, ensure};
 use podfit_api::ByResource;
-use podfit_model::UnixTime;
 use podfit_backfill::{Backfill, Target, name_pattern};
+use podfit_model::UnixTime;
 
 use super::{Args, Point, Series, input};
 

@@ -58,9 +58,16 @@ impl ServiceProxy {
 }
 
 impl Transport for ServiceProxy {
-    fn get<'a>(&'a self, path: &'a str, headers: &'a Headers, limits: Limits) -> BoxFuture<'a, Result<Response, Error>> {
+    fn get<'a>(
+        &'a self,
+        path: &'a str,
+        headers: &'a Headers,
+        limits: Limits,
+    ) -> BoxFuture<'a, Result<Response, Error>> {
         Box::pin(async move {
-            self.exchange(path, headers, limits).await.map_err(|cause| Error::Exchange { url: self.root.clone(), cause })
+            self.exchange(path, headers, limits)
+                .await
+                .map_err(|cause| Error::Exchange { url: self.root.clone(), cause })
         })
     }
 }

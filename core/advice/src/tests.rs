@@ -14,7 +14,7 @@ use podfit_api::slim::Pod;
 use podfit_api::vpa::Vpa;
 use podfit_api::{ByResource, Resource, Resources};
 use podfit_model::{MINUTE, Sample, Seconds, UnixTime};
-use podfit_sizing::plan::{Facts, Fleet, Ledger, Step};
+use podfit_sizing::plan::{Facts, SharedState, Step, VpaState};
 use podfit_world::{Kind, Object, World};
 use serde_json::{Value, json};
 
@@ -159,9 +159,16 @@ impl Scene {
     /// What the updater would do to each pod.
     fn steps(&self) -> Vec<(Arc<Pod>, Step)> {
         let (now, usage) = (Timestamp::from_second(self.now).unwrap(), &HashMap::new());
-        let facts = Facts { now, fleet: &Fleet::default(), usage, webhook_fault: None, kubernetes_minor: 34 };
-        podfit_sizing::plan(&self.world, &self.vpa, Ledger::default(), &Default::default(), &Default::default(), facts)
-            .steps
+        let facts = Facts { now, fleet: &SharedState::default(), usage, webhook_fault: None, kubernetes_minor: 34 };
+        podfit_sizing::plan(
+            &self.world,
+            &self.vpa,
+            VpaState::default(),
+            &Default::default(),
+            &Default::default(),
+            facts,
+        )
+        .steps
     }
 
     /// The pods that it would resize, each with its container's new resources. It must have nothing else to say.

@@ -19,19 +19,44 @@ pub struct Plan {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
     /// Raise a group's target, if it is still `from`. The order is for these pods, or for the first of them.
-    Grow { group: String, from: u32, to: u32, max: u32, pods: Vec<PodRef> },
+    Grow {
+        group: String,
+        from: u32,
+        to: u32,
+        max: u32,
+        pods: Vec<PodRef>,
+    },
     /// Lower a group's target, if it is still `from`, to take back orders that brought no instance.
-    CancelOrders { group: String, from: u32, to: u32 },
+    CancelOrders {
+        group: String,
+        from: u32,
+        to: u32,
+    },
     /// Have the provider delete these instances and no others.
-    Remove { group: String, removals: Vec<Removal> },
+    Remove {
+        group: String,
+        removals: Vec<Removal>,
+    },
     /// Put the taint of an unneeded node on it, or take it off.
-    MarkUnneeded { node: String, unneeded: bool },
+    MarkUnneeded {
+        node: String,
+        unneeded: bool,
+    },
     /// Keep new pods off the node.
-    Taint { node: String, cordon: bool },
-    Evict { pod: PodRef, node: String },
+    Taint {
+        node: String,
+        cordon: bool,
+    },
+    Evict {
+        pod: PodRef,
+        node: String,
+    },
     /// Call a removal off: first take the mark off the instance, which is given by group and id, and then the taint and
     /// podfit's own cordon off the node.
-    GiveBack { instance: Option<(String, String)>, node: Option<String> },
+    GiveBack {
+        instance: Option<(String, String)>,
+        node: Option<String>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -119,7 +144,8 @@ impl fmt::Display for Action {
             Self::Grow { group, from, to, .. } => write!(f, "grow {group} from {from} to {to} nodes"),
             Self::CancelOrders { group, from, to } => write!(f, "lower the target of {group} from {from} to {to}"),
             Self::Remove { group, removals } => {
-                let names: Vec<_> = removals.iter().map(|each| each.node.as_deref().unwrap_or(&each.instance)).collect();
+                let names: Vec<_> =
+                    removals.iter().map(|each| each.node.as_deref().unwrap_or(&each.instance)).collect();
                 write!(f, "remove {} from {group}", names.join(", "))
             }
             Self::MarkUnneeded { node, unneeded: true } => write!(f, "mark node {node} as unneeded"),

@@ -62,7 +62,9 @@ fn why_it_blocks(pod: &Pod, pass: &Pass<'_>) -> Option<String> {
     match facts.safe_to_evict {
         Some(SafeToEvict::Yes) => return None,
         Some(SafeToEvict::No) => return Some("is annotated safe-to-evict=false".into()),
-        Some(SafeToEvict::OnCompletion) => return Some("is annotated safe-to-evict=on-completion, and still runs".into()),
+        Some(SafeToEvict::OnCompletion) => {
+            return Some("is annotated safe-to-evict=on-completion, and still runs".into());
+        }
         None => {}
     }
     let Some(owner) = &pod.meta.owner else { return Some(format!("has no controller to replace it; {REMEDY}")) };

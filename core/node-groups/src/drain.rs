@@ -59,7 +59,8 @@ pub(crate) fn advance(room: &mut Room<'_>, pass: &Pass<'_>, memory: &mut Memory,
         let why = match driver.step(node, member, drain) {
             Step::Wait(why) => why,
             Step::Remove => {
-                let removal = Removal { instance: drain.instance.clone(), node: Some(name.clone()), cause: drain.cause };
+                let removal =
+                    Removal { instance: drain.instance.clone(), node: Some(name.clone()), cause: drain.cause };
                 removals.entry(drain.group.clone()).or_default().push(removal);
                 "it is drained, and is being removed".into()
             }
@@ -101,15 +102,15 @@ fn undo_leftovers(members: &BTreeMap<&str, (usize, Member<'_>)>, pass: &Pass<'_>
     }
 }
 
-struct Driver<'a, 'w> {
+struct Driver<'a, 'w, 'p> {
     room: &'a mut Room<'w>,
-    pass: &'a Pass<'a>,
+    pass: &'a Pass<'p>,
     plan: &'a mut Plan,
     /// The UIDs of the pods that any drain has asked to evict.
     disrupted: BTreeSet<String>,
 }
 
-impl Driver<'_, '_> {
+impl Driver<'_, '_, '_> {
     fn step(&mut self, node: &Node, member: Option<(usize, Member<'_>)>, drain: &mut Drain) -> Step {
         let now = self.pass.now;
         if member.is_some_and(|(_, member)| member.instance.state == InstanceState::Deleting) {
@@ -242,9 +243,9 @@ impl Driver<'_, '_> {
         let pods = tenants.moving.iter().map(|pod| (&*pod.pod, true));
         for (pod, is_replaced) in tenants.expendable.iter().map(|pod| (*pod, false)).chain(pods) {
             let (meta, name) = (&pod.meta, PodRef::from(pod));
-            let budget = budgets
-                .entry(&meta.namespace)
-                .or_insert_with(|| Budget::new(world.space(&meta.namespace), settings.eviction_tolerance, &is_disrupted));
+            let budget = budgets.entry(&meta.namespace).or_insert_with(|| {
+                Budget::new(world.space(&meta.namespace), settings.eviction_tolerance, &is_disrupted)
+            });
             let tolerance = if is_replaced { budget.check_tolerance(pod) } else { Ok(()) };
             if let Err(cause) = tolerance.and_then(|()| budget.check_pdb(pod, Disruption::Eviction)) {
                 refusal = Some(format!("pod {name} cannot be evicted: {cause}"));
@@ -289,7 +290,12 @@ impl Driver<'_, '_> {
 }
 
 /// The room after the node's pods have been replaced on nodes that are there now, or the first pod that does not fit.
-pub(crate) fn move_out<'w>(node: &Node, tenants: &Tenants<'_>, room: &Room<'w>, pass: &Pass<'_>) -> Result<Room<'w>, String> {
+pub(crate) fn move_out<'w>(
+    node: &Node,
+    tenants: &Tenants<'_>,
+    room: &Room<'w>,
+    pass: &Pass<'_>,
+) -> Result<Room<'w>, String> {
     let mut room = room.clone();
     room.drain(node, pass);
     let mut requests: Vec<_> = tenants.moving.iter().map(|pod| (&*pod.pod, pass.sizes.replacement(&pod.pod))).collect();
@@ -302,12 +308,15 @@ pub(crate) fn move_out<'w>(node: &Node, tenants: &Tenants<'_>, room: &Room<'w>, 
         }
         let Some(slot) = room.first_fit(&request, room.present()) else {
             let needs = request.needs();
-            let (cpu, memory) = (podfit_api::Resource::Cpu.readable(needs.cpu), podfit_api::Resource::Memory.readable(needs.memory));
+            let (cpu, memory) =
+                (podfit_api::Resource::Cpu.readable(needs.cpu), podfit_api::Resource::Memory.readable(needs.memory));
             let why = match room.view.place(&request) {
                 Fit::Yes(_) => "only nodes that are not ready yet, or are leaving, have room".into(),
                 fit => fit.to_string(),
             };
-            return Err(format!("the replacement of pod {name}, at {cpu} CPU and {memory}, would not fit elsewhere: {why}"));
+            return Err(format!(
+                "the replacement of pod {name}, at {cpu} CPU and {memory}, would not fit elsewhere: {why}"
+            ));
         };
         room.take(slot, request, || format!("its room is kept for the pods of node {}", node.meta.name));
     }

@@ -145,7 +145,8 @@ impl PodFacts {
         let Json { metadata, spec, .. } = serde_json::from_str(json)?;
         let expendable = metadata.setting("safe-to-evict-local-volumes").unwrap_or_default();
         let is_local = |volume: &Volume| {
-            let on_disk = volume.host_path.is_some() || volume.empty_dir.as_ref().is_some_and(|dir| dir.medium != "Memory");
+            let on_disk =
+                volume.host_path.is_some() || volume.empty_dir.as_ref().is_some_and(|dir| dir.medium != "Memory");
             on_disk && !expendable.split(',').any(|name| name.trim() == volume.name)
         };
         let safe_to_evict = match metadata.switch("safe-to-evict") {
@@ -183,7 +184,8 @@ impl DaemonPod {
         // The API server gives a pod's containers their limits as requests, if they have none.
         for container in &mut pod.containers {
             for resource in podfit_api::Resource::ALL {
-                container.spec.requests[resource] = container.spec.requests[resource].or(container.spec.limits[resource]);
+                container.spec.requests[resource] =
+                    container.spec.requests[resource].or(container.spec.limits[resource]);
             }
         }
         Ok(Self { details: PodDetails::parse(&pod, &json)?, pod })

@@ -87,7 +87,14 @@ impl Orders {
     }
 
     /// Starts the group's back-off if an order has failed.
-    pub fn back_off(&self, group: &Group, memory: &mut GroupMemory, settings: &Settings, now: Timestamp, plan: &mut Plan) {
+    pub fn back_off(
+        &self,
+        group: &Group,
+        memory: &mut GroupMemory,
+        settings: &Settings,
+        now: Timestamp,
+        plan: &mut Plan,
+    ) {
         memory.forget_old_failure(settings, now);
         if let Some((reason, cause)) = &self.failure
             && memory.fail(cause.clone(), settings, now)

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use podfit_api::slim::PodVolume;
+use podfit_api::slim::{ClaimState, PodVolume};
 use podfit_api::{Amount, ByResource, Resource};
 use podfit_scheduling::{Fit, Request, Rule};
 use podfit_world::DetailedPod;
@@ -32,7 +32,11 @@ impl<'a> Wish<'a> {
 
     /// Made when needed, because a request is a copy of its pod.
     pub fn request(&self, pass: &Pass<'_>) -> Request {
-        if self.is_pending() { Request::pending(pass.world, &self.pod.pod) } else { pass.sizes.replacement(&self.pod.pod) }
+        if self.is_pending() {
+            Request::pending(pass.world, &self.pod.pod)
+        } else {
+            pass.sizes.replacement(&self.pod.pod)
+        }
     }
 
     /// Names its workload, or the pod itself if it has none.
@@ -95,8 +99,11 @@ impl Packing {
         };
         let indexes: Vec<_> = (0..wishes.len()).collect();
         let mut runs: Vec<_> = indexes.chunk_by(|one, next| wishes[*one].is_like(&wishes[*next])).collect();
-        let share = |needs: ByResource<Amount>, of: Resource| needs[of].scale(1 << 20, template.room[of].milli().max(1));
-        runs.sort_by_key(|run| Reverse(Resource::ALL.map(|of| share(wishes[run[0]].needs, of)).into_iter().sum::<Amount>()));
+        let share =
+            |needs: ByResource<Amount>, of: Resource| needs[of].scale(1 << 20, template.room[of].milli().max(1));
+        runs.sort_by_key(|run| {
+            Reverse(Resource::ALL.map(|of| share(wishes[run[0]].needs, of)).into_iter().sum::<Amount>())
+        });
         for run in runs {
             let mut from = packer.first;
             for index in run {
@@ -115,7 +122,7 @@ impl Packing {
     }
 }
 
-struct Packer<'a, 'w> {
+struct Packer<'a, 'w, 'p> {
     packing: Packing,
     room: Room<'w>,
     /// The first slot of a new node.
@@ -123,10 +130,10 @@ struct Packer<'a, 'w> {
     tried: BTreeSet<String>,
     template: &'a Template,
     most: u32,
-    pass: &'a Pass<'a>,
+    pass: &'a Pass<'p>,
 }
 
-impl Packer<'_, '_> {
+impl Packer<'_, '_, '_> {
     fn place(&mut self, index: usize, wish: &Wish<'_>, from: usize) -> Result<usize, String> {
         self.check_alone(wish)?;
         let request = wish.request(self.pass);
@@ -184,8 +191,11 @@ impl Packer<'_, '_> {
         let Rule::VolumeLocation(_) = rule else { return rule.to_string() };
         let (storage, namespace) = (self.pass.world.storage(), &wish.pod.pod.meta.namespace);
         let claims = wish.pod.details.volumes.iter().filter_map(PodVolume::claim);
-        let volumes = claims.filter_map(|claim| storage.volume(storage.claim(namespace, claim)?.volume.as_deref()?));
-        let terms: Vec<_> = volumes.flat_map(|volume| &volume.node_terms).map(ToString::to_string).collect();
+        let volumes = claims.filter_map(|claim| match &storage.claim(namespace, claim)?.state {
+            ClaimState::Bound { volume } => storage.volume(volume),
+            _ => None,
+        });
+        let terms: Vec<_> = volumes.flat_map(|volume| volume.node_terms()).map(ToString::to_string).collect();
         if terms.is_empty() { rule.to_string() } else { format!("{rule}; it needs a node with {}", terms.join(" or ")) }
     }
 }

@@ -46,7 +46,8 @@ pub fn plan(
         plan.report.groups.push(report(view, memory.group(&view.group.id), cooling_down, settings, now));
         plan.offer.extend(offer(view));
     }
-    let mut present: Vec<_> = views.iter().flat_map(|view| view.survey.in_class(Class::Ready)).map(|member| member.node).collect();
+    let mut present: Vec<_> =
+        views.iter().flat_map(|view| view.survey.in_class(Class::Ready)).map(|member| member.node).collect();
     for node in strangers {
         let class = Class::of(node, None, settings.max_node_startup_time, cluster, settings, now);
         class.count_in(&mut plan.report.ungrouped);
@@ -74,7 +75,8 @@ pub fn plan(
     let without_room = scale_up::place(&wishes, &mut room, &pass, &mut plan);
     drain::advance(&mut room, &pass, memory, &mut plan);
     scale_up::order(&without_room, &room, priorities, &pass, memory, &mut plan);
-    if settings.enforce_node_group_min_size && !plan.actions.iter().any(|action| matches!(action, Action::Grow { .. })) {
+    if settings.enforce_node_group_min_size && !plan.actions.iter().any(|action| matches!(action, Action::Grow { .. }))
+    {
         plan.actions.extend(scale_up::enforce_minimum(&pass));
     }
     for view in &views {
@@ -113,7 +115,8 @@ fn observe<'a>(
         None => Survey::take(group, &by_provider_id, memory.group(&group.id), cluster, settings, now),
     });
     let surveys: Vec<_> = surveys.collect();
-    let grouped: HashSet<_> = surveys.iter().flat_map(|survey| &survey.members).map(|member| &member.node.meta.name).collect();
+    let grouped: HashSet<_> =
+        surveys.iter().flat_map(|survey| &survey.members).map(|member| &member.node.meta.name).collect();
     let strangers: Vec<_> = cluster.world.nodes().filter(|node| !grouped.contains(&node.meta.name)).collect();
 
     let sizes = Sizes::new(&cluster.world, &settings.sizing, now);
@@ -154,7 +157,13 @@ fn counts(view: &GroupView<'_>) -> NodeCounts {
     counts
 }
 
-fn may_add(view: &GroupView<'_>, memory: &GroupMemory, totals: Totals, settings: &Settings, now: Timestamp) -> Result<u32, String> {
+fn may_add(
+    view: &GroupView<'_>,
+    memory: &GroupMemory,
+    totals: Totals,
+    settings: &Settings,
+    now: Timestamp,
+) -> Result<u32, String> {
     let (group, counts) = (view.group, counts(view));
     if let Some(why) = group.fault.as_ref().or(group.cannot_grow.as_ref()) {
         return Err(why.clone());
@@ -179,7 +188,13 @@ fn may_add(view: &GroupView<'_>, memory: &GroupMemory, totals: Totals, settings:
     }
 }
 
-fn report(view: &GroupView<'_>, memory: &GroupMemory, cooling_down: bool, settings: &Settings, now: Timestamp) -> GroupReport {
+fn report(
+    view: &GroupView<'_>,
+    memory: &GroupMemory,
+    cooling_down: bool,
+    settings: &Settings,
+    now: Timestamp,
+) -> GroupReport {
     let (group, counts) = (view.group, counts(view));
     GroupReport {
         name: group.id.clone(),
@@ -211,7 +226,9 @@ fn offer(view: &GroupView<'_>) -> Option<OfferedGroup> {
 fn check_health(groups: &[GroupReport], settings: &Settings) -> Option<String> {
     let unready = groups.iter().map(|group| group.counts.unready).sum();
     let total = groups.iter().map(|group| group.counts.registered()).sum();
-    settings.is_too_many_unready(unready, total).then(|| format!("{unready} of the groups' {total} nodes are not ready"))
+    settings
+        .is_too_many_unready(unready, total)
+        .then(|| format!("{unready} of the groups' {total} nodes are not ready"))
 }
 
 /// The webhook does not cut a recommendation to the present nodes if a group offers larger ones.

@@ -60,9 +60,13 @@ pub(crate) fn shrink<'a>(mut room: Room<'a>, pass: &Pass<'a>, memory: &mut Memor
             let since = memory.unneeded.get(candidate.name()).copied().unwrap_or(Timestamp::MAX);
             (!is_swapped, !candidate.tenants.moving.is_empty(), since)
         };
-        rank(one).cmp(&rank(other)).then(one.utilization.total_cmp(&other.utilization)).then(one.name().cmp(other.name()))
+        rank(one)
+            .cmp(&rank(other))
+            .then(one.utilization.total_cmp(&other.utilization))
+            .then(one.name().cmp(other.name()))
     });
-    let turns: HashMap<_, _> = candidates.iter().enumerate().map(|(turn, candidate)| (candidate.name(), turn)).collect();
+    let turns: HashMap<_, _> =
+        candidates.iter().enumerate().map(|(turn, candidate)| (candidate.name(), turn)).collect();
     room.slots.sort_by_key(|slot| Reverse(turns.get(&*slot.name).copied().unwrap_or(usize::MAX)));
 
     let timers = std::mem::take(&mut memory.unneeded);
@@ -92,7 +96,9 @@ fn candidates<'a>(pass: &Pass<'a>, memory: &Memory, plan: &mut Plan) -> Vec<Cand
             }
             match candidate(group, *member, pass, memory) {
                 Ok(candidate) => candidates.push(candidate),
-                Err(why) if member.class == Class::BeingDeleted => plan.report.set_node(group, name, NodeState::Leaving, why),
+                Err(why) if member.class == Class::BeingDeleted => {
+                    plan.report.set_node(group, name, NodeState::Leaving, why)
+                }
                 Err(why) => plan.report.set_node(group, name, NodeState::Stays, why),
             }
         }
@@ -119,10 +125,14 @@ fn candidate<'a>(group: usize, member: Member<'a>, pass: &Pass<'a>, memory: &Mem
         return Err(why.clone());
     }
     if let Some(back_off) = memory.given_back.get(name).filter(|back_off| back_off.holds(pass.now)) {
-        return Err(format!("its removal was called off, and is not tried again before {:.0}: {}", back_off.until, back_off.cause));
+        return Err(format!(
+            "its removal was called off, and is not tried again before {:.0}: {}",
+            back_off.until, back_off.cause
+        ));
     }
     // A node that has only its own daemons goes, however much they request.
-    let is_empty = pass.world.scheduling().pods_on(name).all(|pod| is_daemon(&pod.pod, pass) || pass.is_expendable(pod));
+    let is_empty =
+        pass.world.scheduling().pods_on(name).all(|pod| is_daemon(&pod.pod, pass) || pass.is_expendable(pod));
     let utilization = if is_empty { 0.0 } else { check_utilization(member.node, group, pass)? };
     let tenants = Tenants::of(name, pass)?;
     check_pods(&tenants, pass)?;
@@ -134,15 +144,20 @@ fn check_utilization(node: &Node, group: usize, pass: &Pass<'_>) -> Result<f64, 
     let (name, settings, options) = (&*node.meta.name, pass.settings, &pass.groups[group].group.options);
     let ignores_daemons = options.ignore_daemon_sets.unwrap_or(settings.ignore_daemonsets_utilization);
     let allocatable = pass.cluster.node_facts(name).allocatable.iter();
-    let allocatable = allocatable.map(|(resource, all)| (resource.as_str(), all.amount())).filter(|(_, all)| *all > Amount::ZERO);
+    let allocatable =
+        allocatable.map(|(resource, all)| (resource.as_str(), all.amount())).filter(|(_, all)| *all > Amount::ZERO);
     let has_gpus = allocatable.clone().any(|(resource, _)| resource.ends_with("/gpu"));
-    let judged = allocatable.filter(|(resource, _)| {
-        if has_gpus { resource.ends_with("/gpu") } else { Resource::named(resource).is_some() }
-    });
+    let judged =
+        allocatable.filter(
+            |(resource, _)| {
+                if has_gpus { resource.ends_with("/gpu") } else { Resource::named(resource).is_some() }
+            },
+        );
     let shares = judged.map(|(resource, mut all)| {
         let (mut used, sized) = (Amount::ZERO, Resource::named(resource));
         for pod in pass.world.scheduling().pods_on(name).filter(|pod| !pass.is_expendable(pod)) {
-            let request = sized.map_or_else(|| pod.details.rules.other_requests.get(resource), |of| pod.details.reserved[of]);
+            let request =
+                sized.map_or_else(|| pod.details.rules.other_requests.get(resource), |of| pod.details.reserved[of]);
             let is_ignored = if pod.pod.traits.mirror {
                 settings.ignore_mirror_pods_utilization
             } else {
@@ -172,11 +187,14 @@ fn check_utilization(node: &Node, group: usize, pass: &Pass<'_>) -> Result<f64, 
 fn check_pods(tenants: &Tenants<'_>, pass: &Pass<'_>) -> Result<(), String> {
     let mut budgets = HashMap::new();
     for pod in tenants.moving.iter().map(|pod| &*pod.pod) {
-        if pod.is_resizing() && pod.resize.as_ref().is_none_or(|resize| resize.state == podfit_api::slim::ResizeState::InProgress) {
+        if pod.is_resizing()
+            && pod.resize.as_ref().is_none_or(|resize| resize.state == podfit_api::slim::ResizeState::InProgress)
+        {
             return Err(format!("pod {} is being resized", PodRef::from(pod)));
         }
         let namespace = &pod.meta.namespace;
-        let budget = budgets.entry(namespace).or_insert_with(|| Budget::new(pass.world.space(namespace), 1.0, &|_: &Pod| false));
+        let budget =
+            budgets.entry(namespace).or_insert_with(|| Budget::new(pass.world.space(namespace), 1.0, &|_: &Pod| false));
         if let Err(cause) = budget.check_pdb(pod, Disruption::Eviction) {
             return Err(format!("pod {} cannot be evicted: {cause}", PodRef::from(pod)));
         }
@@ -203,7 +221,8 @@ impl<'a, 'p> Shrinker<'a, 'p> {
     fn new(room: Room<'a>, pass: &'p Pass<'a>, memory: &Memory) -> Self {
         let spare = pass.groups.iter().map(|view| {
             let drains = memory.drains.values().filter(|drain| drain.group == view.group.id);
-            let leaving = drains.filter(|drain| !matches!(drain.phase, Phase::Removed | Phase::GivingBack)).count() as u32;
+            let leaving =
+                drains.filter(|drain| !matches!(drain.phase, Phase::Removed | Phase::GivingBack)).count() as u32;
             view.group.target.min(view.group.live()).saturating_sub(view.group.min + leaving)
         });
         Self { room, totals: pass.totals, spare: spare.collect(), to_drain: 0, pass }
@@ -238,7 +257,14 @@ impl<'a, 'p> Shrinker<'a, 'p> {
     }
 
     /// Orders one smaller node for the candidate's pods, if that is turned on and due. Returns why the node stays.
-    fn replace(&self, candidate: &Candidate<'a>, since: Timestamp, why: String, memory: &mut Memory, plan: &mut Plan) -> String {
+    fn replace(
+        &self,
+        candidate: &Candidate<'a>,
+        since: Timestamp,
+        why: String,
+        memory: &mut Memory,
+        plan: &mut Plan,
+    ) -> String {
         let (name, pass) = (candidate.name(), self.pass);
         if memory.swap.as_ref().is_some_and(|swap| swap.node == name) {
             memory.unneeded.insert(name.into(), since);
@@ -247,11 +273,14 @@ impl<'a, 'p> Shrinker<'a, 'p> {
         let Some((group, saving)) = self.smaller_group(candidate) else { return why };
         let id = &pass.groups[group].group.id;
         if !pass.settings.replace_underused_nodes {
-            return format!("{why}. One node of group {id} would hold its pods and save {saving}; see --replace-underused-nodes");
+            return format!(
+                "{why}. One node of group {id} would hold its pods and save {saving}; see --replace-underused-nodes"
+            );
         }
         memory.unneeded.insert(name.into(), since);
         let is_quiet = !plan.actions.iter().any(|action| matches!(action, Action::Grow { .. }));
-        if is_quiet && memory.swap.is_none() && !memory.is_draining() && due(candidate, since, pass, memory) <= pass.now {
+        if is_quiet && memory.swap.is_none() && !memory.is_draining() && due(candidate, since, pass, memory) <= pass.now
+        {
             let options = &pass.groups[group].group.options;
             let patience = options.provision_time.unwrap_or(pass.settings.max_node_provision_time)
                 + options.startup_time.unwrap_or(pass.settings.max_node_startup_time)
@@ -268,8 +297,10 @@ impl<'a, 'p> Shrinker<'a, 'p> {
         let pass = self.pass;
         let own = cpu_and_memory(&pass.cluster.node_facts(candidate.name()).capacity);
         let groups = pass.groups.iter().enumerate().filter(|(_, view)| view.may_add.is_ok());
-        let mut smaller: Vec<_> = groups.filter_map(|(group, view)| Some((view.template.as_ref()?.capacity(), group))).collect();
-        smaller.retain(|(new, _)| holds(own, *new) && Resource::ALL.into_iter().any(|of| new[of] <= own[of].scale(3, 4)));
+        let mut smaller: Vec<_> =
+            groups.filter_map(|(group, view)| Some((view.template.as_ref()?.capacity(), group))).collect();
+        smaller
+            .retain(|(new, _)| holds(own, *new) && Resource::ALL.into_iter().any(|of| new[of] <= own[of].scale(3, 4)));
         smaller.sort_by_key(|(new, _)| (new.cpu, new.memory));
         if smaller.is_empty() {
             return None;
@@ -296,20 +327,29 @@ fn due(candidate: &Candidate<'_>, since: Timestamp, pass: &Pass<'_>, memory: &Me
     after(since, wait).max(memory.cools_until(&group.id, settings).unwrap_or_default())
 }
 
-fn start_when_due(candidate: &Candidate<'_>, since: Timestamp, pass: &Pass<'_>, memory: &mut Memory, plan: &mut Plan) -> (NodeState, String) {
+fn start_when_due(
+    candidate: &Candidate<'_>,
+    since: Timestamp,
+    pass: &Pass<'_>,
+    memory: &mut Memory,
+    plan: &mut Plan,
+) -> (NodeState, String) {
     let Pass { settings, now, .. } = *pass;
     let (group, cause) = (pass.groups[candidate.group].group, candidate.cause());
-    let state = if candidate.tenants.moving.is_empty() { "it has no pods to move" } else { "its pods fit on other nodes" };
+    let state =
+        if candidate.tenants.moving.is_empty() { "it has no pods to move" } else { "its pods fit on other nodes" };
     let due = due(candidate, since, pass, memory);
     if now < due {
         return (NodeState::Unneeded, format!("{state}; it goes at {due:.0} if that lasts"));
     }
     let active = || memory.drains.values().filter(|drain| drain.phase != Phase::Removed);
     let moves_pods = |cause| cause != RemovalCause::Empty;
-    let is_growing = plan.actions.iter().any(|action| matches!(action, Action::Grow { group: id, .. } if *id == group.id));
+    let is_growing =
+        plan.actions.iter().any(|action| matches!(action, Action::Grow { group: id, .. } if *id == group.id));
     if is_growing
         || active().count() >= settings.max_scale_down_parallelism
-        || (moves_pods(cause) && active().filter(|drain| moves_pods(drain.cause)).count() >= settings.max_drain_parallelism)
+        || (moves_pods(cause)
+            && active().filter(|drain| moves_pods(drain.cause)).count() >= settings.max_drain_parallelism)
     {
         return (NodeState::Unneeded, format!("{state}; it waits for its turn"));
     }
@@ -331,7 +371,10 @@ fn start_when_due(candidate: &Candidate<'_>, since: Timestamp, pass: &Pass<'_>, 
 
 fn mark_unneeded(pass: &Pass<'_>, plan: &mut Plan) {
     let nodes = pass.groups.iter().zip(&plan.report.groups).flat_map(|(view, report)| {
-        view.survey.members.iter().filter_map(|member| Some((member.node, report.nodes.get(&*member.node.meta.name)?.state)))
+        view.survey
+            .members
+            .iter()
+            .filter_map(|member| Some((member.node, report.nodes.get(&*member.node.meta.name)?.state)))
     });
     let changes = nodes.filter_map(|(node, state)| {
         let unneeded = state == NodeState::Unneeded;

@@ -20,11 +20,13 @@ use crate::room::Room;
 
 /// The Pending pods, and then those whose VPA states that their replacements need room. Like pods come together.
 pub(crate) fn wishes<'a>(pass: &Pass<'a>, memory: &Memory) -> Vec<Wish<'a>> {
-    let pending = pass.world.scheduling().unbound_pods().map(|pod| &**pod).filter(|pod| wants_a_node(pod, pass, memory));
+    let pending =
+        pass.world.scheduling().unbound_pods().map(|pod| &**pod).filter(|pod| wants_a_node(pod, pass, memory));
     let mut pods: Vec<_> = pending.collect();
     for vpa in pass.world.vpas() {
         let Some(need) = Need::of(vpa, pass.now) else { continue };
-        let named = need.pods.keys().take(Need::MOST_PODS).filter_map(|name| pass.world.scheduling().pod(vpa.ns(), name));
+        let named =
+            need.pods.keys().take(Need::MOST_PODS).filter_map(|name| pass.world.scheduling().pod(vpa.ns(), name));
         pods.extend(named.map(|pod| &**pod).filter(|DetailedPod { pod, .. }| {
             let is_own = pass.world.space(vpa.ns()).vpa_for(pod).is_some_and(|own| own.name() == vpa.name());
             is_own && need.names(pod) && pod.is_live() && pod.node.is_some()
@@ -107,7 +109,8 @@ pub(crate) fn order(
     if wishes.is_empty() {
         return;
     }
-    let growable = pass.groups.iter().enumerate().filter_map(|(group, view)| Some((group, *view.may_add.as_ref().ok()?)));
+    let growable =
+        pass.groups.iter().enumerate().filter_map(|(group, view)| Some((group, *view.may_add.as_ref().ok()?)));
     let packings: Vec<_> =
         growable.filter_map(|(group, most)| Packing::new(group, most, wishes, room, &memory.trials, pass)).collect();
     let mut options: Vec<_> = packings.iter().filter(|packing| packing.nodes > 0).collect();
@@ -128,7 +131,9 @@ pub(crate) fn order(
         explain(plan, pod, || format!("a node of group {id} is being ordered for it"));
     }
     for wish in winner.on_trial.iter().map(|wish| &wishes[*wish]) {
-        memory.trials.insert(wish.workload(), Trial { group: id.clone(), at: pass.now, scheduled: scheduled(wish, pass) });
+        memory
+            .trials
+            .insert(wish.workload(), Trial { group: id.clone(), at: pass.now, scheduled: scheduled(wish, pass) });
     }
     for (group, nodes) in balance::share(winner, &options, pass) {
         plan.actions.push(grow(group, nodes, helped().map(PodRef::from).collect(), pass));
@@ -180,10 +185,18 @@ fn explain_refusals(wishes: &[Wish<'_>], packings: &[Packing], pass: &Pass<'_>, 
         }
         let causes = groups_by_cause.iter().take(2 * MOST_NAMED).map(|(cause, groups)| {
             let named: Vec<_> = groups.iter().take(MOST_NAMED).copied().collect();
-            let more = if groups.len() > MOST_NAMED { format!(" and {} more", groups.len() - MOST_NAMED) } else { String::new() };
+            let more = if groups.len() > MOST_NAMED {
+                format!(" and {} more", groups.len() - MOST_NAMED)
+            } else {
+                String::new()
+            };
             format!("{}{more}: {cause}", named.join(", "))
         });
-        let causes = if pass.groups.is_empty() { "there are no node groups".into() } else { causes.collect::<Vec<_>>().join("; ") };
+        let causes = if pass.groups.is_empty() {
+            "there are no node groups".into()
+        } else {
+            causes.collect::<Vec<_>>().join("; ")
+        };
         let pod = &*wish.pod.pod;
         explain(plan, pod, || format!("no group can take it: {causes}"));
         let (subject, message) = (Subject::Pod(pod.into()), format!("pod didn't trigger scale-up: {causes}"));

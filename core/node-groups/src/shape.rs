@@ -88,7 +88,8 @@ impl Shape {
             }?;
             Some((key.to_owned(), value.to_owned()))
         });
-        let is_shared = |(taint, count): &(String, usize)| *count == nodes.len() && (*count > 1 || known.contains(taint));
+        let is_shared =
+            |(taint, count): &(String, usize)| *count == nodes.len() && (*count > 1 || known.contains(taint));
         let mut shape = Self {
             labels: labels.collect(),
             taints: taints.into_iter().filter(is_shared).map(|(taint, _)| taint).collect(),
@@ -119,7 +120,8 @@ impl Shape {
     /// Whether a new node has the labels and devices of this shape, and no taint that keeps pods away beyond its own.
     pub(crate) fn is_reached_by(&self, node: &Node, cluster: &Cluster, settings: &Settings) -> bool {
         let allocatable = &cluster.node_facts(&node.meta.name).allocatable;
-        let mut devices = self.allocatable.iter().filter(|(name, all)| name.contains('/') && all.amount() > Amount::ZERO);
+        let mut devices =
+            self.allocatable.iter().filter(|(name, all)| name.contains('/') && all.amount() > Amount::ZERO);
         let mut barring = node.spec.taints.iter().filter(|taint| &*taint.effect != "PreferNoSchedule");
         self.labels.keys().all(|key| node.meta.labels.get(key).is_some())
             && devices.all(|(name, _)| allocatable.get(name).is_some_and(|has| has.amount() > Amount::ZERO))

@@ -34,8 +34,9 @@ impl<'a> Sizes<'a> {
         let namespace = self.world.space(&pod.meta.namespace);
         let Some(vpa) = namespace.vpa_for(pod) else { return self.without_vpa(pod) };
         let mut sizers = self.sizers.borrow_mut();
-        let sizer =
-            sizers.entry((vpa.ns(), vpa.name())).or_insert_with(|| Sizer::new(self.world, vpa, self.settings, self.now));
+        let sizer = sizers
+            .entry((vpa.ns(), vpa.name()))
+            .or_insert_with(|| Sizer::new(self.world, vpa, self.settings, self.now));
         let plain = sizer.size(pod, Purpose::Replace).resources;
         if !vpa.has_boost() {
             return plain;

@@ -102,7 +102,9 @@ impl<'a> Survey<'a> {
                 InstanceState::Deleting => Class::BeingDeleted,
                 // Only a node that has never been ready gets time to settle.
                 _ => {
-                    let is_new = memory.coming.contains_key(&instance.id) || !memory.unmet.is_empty() || memory.learned.is_none();
+                    let is_new = memory.coming.contains_key(&instance.id)
+                        || !memory.unmet.is_empty()
+                        || memory.learned.is_none();
                     let expected = if is_new { memory.learned.as_ref().or(group.declared.as_ref()) } else { None };
                     Class::of(node, expected, startup_time, cluster, settings, now)
                 }

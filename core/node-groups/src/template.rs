@@ -70,6 +70,7 @@ impl Template {
     /// Whether a pod fits only if the kubelet and the system reserve less than 15% of the node.
     pub fn may_be_too_small(&self, needs: ByResource<Amount>) -> bool {
         let reserved = |resource: Resource| self.capacity()[resource].scale(15, 100);
-        self.is_guess && Resource::ALL.into_iter().any(|resource| needs[resource] > self.room[resource] - reserved(resource))
+        self.is_guess
+            && Resource::ALL.into_iter().any(|resource| needs[resource] > self.room[resource] - reserved(resource))
     }
 }

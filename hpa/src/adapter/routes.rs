@@ -94,7 +94,8 @@ async fn values(
 ) -> Result<Json<Value>, Refusal> {
     adapter.admit(&tls, &headers, Action::List { namespace: namespace.clone(), metric: metric.clone() }).await?;
     let name = selected_object(&selection.label_selector);
-    let name = name.ok_or_else(|| Refusal(StatusCode::BAD_REQUEST, format!("pass labelSelector={SCALED_OBJECT_LABEL}=NAME")))?;
+    let name =
+        name.ok_or_else(|| Refusal(StatusCode::BAD_REQUEST, format!("pass labelSelector={SCALED_OBJECT_LABEL}=NAME")))?;
     let entry = adapter.objects.get(&namespace, name);
     let entry = entry.ok_or_else(|| Refusal(StatusCode::NOT_FOUND, format!("there is no ScaledObject {name}")))?;
     let value = adapter.read(&namespace, &entry, &metric).await;
@@ -151,7 +152,8 @@ impl Adapter {
 
 /// The ScaledObject that a label selector names.
 fn selected_object(selector: &str) -> Option<&str> {
-    let requirement = selector.split(',').find_map(|requirement| requirement.trim().strip_prefix(SCALED_OBJECT_LABEL))?;
+    let requirement =
+        selector.split(',').find_map(|requirement| requirement.trim().strip_prefix(SCALED_OBJECT_LABEL))?;
     let listed = || requirement.strip_prefix(" in (")?.strip_suffix(')');
     requirement.strip_prefix('=').map(|name| name.trim_start_matches('=')).or_else(listed)
 }

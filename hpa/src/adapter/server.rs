@@ -13,8 +13,8 @@ use rustls::ServerConfig;
 use serde_json::{Value, json};
 
 use super::front_proxy::{FrontProxy, KeyHolder};
-use super::permissions::Permissions;
 use super::group::{GROUP, VERSION};
+use super::permissions::Permissions;
 use super::routes::{Adapter, routes};
 use crate::locks::lock;
 use crate::objects::Objects;
@@ -43,7 +43,7 @@ pub fn start(worker: &Arc<Worker>, objects: Arc<Objects<Entry>>) -> Result<()> {
         .with_client_cert_verifier(Arc::new(KeyHolder::default()))
         .with_cert_resolver(keeper.resolver());
     let (gate, mut serving) = (runtime.health.gate("issuing the adapter's certificate"), false);
-    runtime.spawn_critical("the keeper of the adapter's certificate", keeper.run(CERTIFICATE_CHECK, move |outcome| match outcome {
+    let keeping = keeper.run(CERTIFICATE_CHECK, move |outcome| match outcome {
         Ok(_) => {
             serving = true;
             gate.open();
@@ -51,7 +51,8 @@ pub fn start(worker: &Arc<Worker>, objects: Arc<Objects<Entry>>) -> Result<()> {
         // The certificate in service stays good, so an API outage must not take the replica out of its Service.
         Err(error) if serving || gate.shut(error.to_string()) => tracing::warn!("{error}"),
         Err(_) => {}
-    }));
+    });
+    runtime.spawn_critical("the keeper of the adapter's certificate", async { match keeping.await {} });
     let server = podfit_certs::serve(listener, tls, routes(adapter), runtime.shutdown.clone().cancelled_owned());
     runtime.spawn_critical("the server of external metrics", async {
         if let Err(error) = server.await {

@@ -7,9 +7,9 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use futures::future::join_all;
 use jiff::SignedDuration;
 use k8s_openapi::api::autoscaling::v2::{
-    ContainerResourceMetricStatus, CrossVersionObjectReference, ExternalMetricSource, ExternalMetricStatus, MetricIdentifier, MetricSpec,
-    MetricStatus, MetricTarget, MetricValueStatus, ObjectMetricSource, ObjectMetricStatus, PodsMetricSource,
-    PodsMetricStatus, ResourceMetricStatus,
+    ContainerResourceMetricStatus, CrossVersionObjectReference, ExternalMetricSource, ExternalMetricStatus,
+    MetricIdentifier, MetricSpec, MetricStatus, MetricTarget, MetricValueStatus, ObjectMetricSource,
+    ObjectMetricStatus, PodsMetricSource, PodsMetricStatus, ResourceMetricStatus,
 };
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use podfit_api::slim::Pod;
@@ -193,7 +193,7 @@ impl<'a, E: Externals> Survey<'a, E> {
         let amount = || resource.readable(Amount::from_milli(proposal.value));
         let figure = proposal.utilization.map_or_else(amount, |percent| format!("{percent}% of requests"));
         let load = engine::per_pod_load(&self.situation, &pods, target, warmup);
-Ok(Measurement { proposal, load, status, label, figure, warning })
+        Ok(Measurement { proposal, load, status, label, figure, warning })
     }
 
     async fn of_pods(&self, PodsMetricSource { metric, target }: &PodsMetricSource) -> Result<Measurement> {
@@ -251,7 +251,12 @@ Ok(Measurement { proposal, load, status, label, figure, warning })
         ))
     }
 
-    fn total(&self, value: i64, target: &MetricTarget, per_replica: bool) -> Result<(Proposal, Option<Load>, MetricValueStatus)> {
+    fn total(
+        &self,
+        value: i64,
+        target: &MetricTarget,
+        per_replica: bool,
+    ) -> Result<(Proposal, Option<Load>, MetricValueStatus)> {
         let pods: Vec<_> = self.pods.iter().map(|pod| pods::view(pod, None)).collect();
         let propose = |target| engine::total(&self.situation, &pods, self.running, value, target);
         if per_replica {

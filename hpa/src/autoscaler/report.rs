@@ -73,8 +73,14 @@ impl Report {
     pub fn decided(&mut self, decision: Decision) {
         let (reason, message) = match decision.stabilized {
             None => ("ReadyForNewScale", "no stabilisation window overrides the metrics"),
-            Some(Stabilization::Up) => ("ScaleUpStabilized", "replicas do not rise yet, because a lower proposal is still in the scale-up window"),
-            Some(Stabilization::Down) => ("ScaleDownStabilized", "replicas do not fall yet, because a higher proposal is still in the scale-down window"),
+            Some(Stabilization::Up) => (
+                "ScaleUpStabilized",
+                "replicas do not rise yet, because a lower proposal is still in the scale-up window",
+            ),
+            Some(Stabilization::Down) => (
+                "ScaleDownStabilized",
+                "replicas do not fall yet, because a higher proposal is still in the scale-down window",
+            ),
         };
         self.set(ABLE, true, reason, message);
         let (reason, message) = match decision.limited {

@@ -59,8 +59,10 @@ pub struct Unfinished {
 impl Sizing {
     /// Reads the range and `scalingStrategy`.
     pub fn new(spec: &ScaledJobSpec) -> Result<Self> {
-        let (min, max) =
-            (i64::from(spec.min_replica_count.unwrap_or(0)), i64::from(spec.max_replica_count.unwrap_or(DEFAULT_MAX_REPLICAS)));
+        let (min, max) = (
+            i64::from(spec.min_replica_count.unwrap_or(0)),
+            i64::from(spec.max_replica_count.unwrap_or(DEFAULT_MAX_REPLICAS)),
+        );
         ensure!(min >= 0 && max >= 0, "minReplicaCount and maxReplicaCount cannot be negative");
         let settings = spec.scaling_strategy.clone().unwrap_or_default();
         let combination = match settings.multiple_scalers_calculation.as_deref().unwrap_or_default() {

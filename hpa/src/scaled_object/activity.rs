@@ -77,7 +77,7 @@ impl Cooldown {
         let step = match activity {
             Activity::Active => {
                 self.unused_since = None;
-self.last_busy = Some(now);
+                self.last_busy = Some(now);
                 if resting.is_asleep(current) { Step::Wake(resting.min.max(1)) } else { Step::Stay }
             }
             Activity::Unknown => {

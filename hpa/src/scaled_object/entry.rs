@@ -49,7 +49,8 @@ impl Entry {
 
     /// Its running triggers, or what is wrong with its spec.
     pub fn instance(&self) -> Result<&Arc<Instance>> {
-        let make = || Instance::new(&self.object, self.keyring.clone()).map(Arc::new).map_err(|error| format!("{error:#}"));
+        let make =
+            || Instance::new(&self.object, self.keyring.clone()).map(Arc::new).map_err(|error| format!("{error:#}"));
         self.instance.get_or_init(make).as_ref().map_err(|cause| anyhow!("{cause}"))
     }
 

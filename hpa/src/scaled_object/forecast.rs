@@ -111,7 +111,8 @@ fn input(object: &ScaledObject, plan: &Plan, signal: &Signal, level: &Level) -> 
         return None;
     }
     let formula = object.spec.modifiers().and_then(|modifiers| modifiers.formula.as_deref());
-    let queries = triggers.iter().filter_map(|trigger| object.spec.triggers.get(trigger.position)?.metadata.get("query"));
+    let queries =
+        triggers.iter().filter_map(|trigger| object.spec.triggers.get(trigger.position)?.metadata.get("query"));
     let details: Vec<_> = queries.map(|query| query.trim()).chain(formula).collect();
     let load = match level {
         Level::Measured(reading) => Some(Load { total: reading.value, per_replica }),

@@ -41,7 +41,8 @@ pub fn check_hpas(worker: &Worker, entry: &Entry, plan: &Plan) -> Result<()> {
         if !keda::controls(entry.meta(), &hpa.meta) && !transferred {
             let mut remedy = "delete it".to_owned();
             if worker.generates_hpas() {
-                remedy += &format!(", or set horizontalPodAutoscalerConfig.name to it and annotate {TRANSFER}: \"true\"");
+                remedy +=
+                    &format!(", or set horizontalPodAutoscalerConfig.name to it and annotate {TRANSFER}: \"true\"");
             }
             bail!("the HPA {} is in the way, and is not this object's; {remedy}", hpa.name());
         }
@@ -63,7 +64,8 @@ impl GeneratedHpa {
         let mut metadata = keda::generated(object, name, "scaledobject.keda.sh/hpa-excluded-labels");
         metadata.name = Some(name.to_owned());
         metadata.labels.get_or_insert_default().insert(SCALED_OBJECT_LABEL.into(), object.name_any());
-        let wanted = HorizontalPodAutoscaler { metadata, spec: Some(plan.generated_spec(&object.name_any())), status: None };
+        let wanted =
+            HorizontalPodAutoscaler { metadata, spec: Some(plan.generated_spec(&object.name_any())), status: None };
 
         let stored = worker.hpas.get(&namespace, name);
         let intact = |hpa: &Hpa| self.written.as_ref().is_some_and(|(sent, spec)| *sent == wanted && *spec == hpa.spec);

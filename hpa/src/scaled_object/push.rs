@@ -56,7 +56,8 @@ impl Pushes {
                 let (target, to) = (&plan.autoscaler.scale_target_ref, plan.resting.min.max(1));
                 // If this fails, the poll that follows tries again and reports the error.
                 if let Ok(true) = worker.rescale(actor, target, from, to, "a trigger is active").await {
-                    let message = format!("Scaled {} {} from {from} to {to}: a trigger is active", target.kind, target.name);
+                    let message =
+                        format!("Scaled {} {} from {from} to {to}: a trigger is active", target.kind, target.name);
                     worker.inform(actor, "KEDAScaleTargetActivated", message);
                 }
                 self.woke.notify_one();

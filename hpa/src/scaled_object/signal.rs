@@ -140,13 +140,19 @@ impl Signal {
 pub fn external_metric(name: &str, owner: &str, metric_type: MetricType, target: i64) -> MetricSpec {
     let amount = Some(quantity::format(target));
     let target = match metric_type {
-        MetricType::AverageValue => MetricTarget { type_: "AverageValue".into(), average_value: amount, ..Default::default() },
+        MetricType::AverageValue => {
+            MetricTarget { type_: "AverageValue".into(), average_value: amount, ..Default::default() }
+        }
         MetricType::Value => MetricTarget { type_: "Value".into(), value: amount, ..Default::default() },
     };
     let match_labels = Some([(SCALED_OBJECT_LABEL.into(), owner.into())].into());
     let selector = Some(LabelSelector { match_labels, ..Default::default() });
     let metric = MetricIdentifier { name: name.into(), selector };
-    MetricSpec { type_: "External".into(), external: Some(ExternalMetricSource { metric, target }), ..Default::default() }
+    MetricSpec {
+        type_: "External".into(),
+        external: Some(ExternalMetricSource { metric, target }),
+        ..Default::default()
+    }
 }
 
 /// A failure removes replicas only where the object names a behaviour that says so.

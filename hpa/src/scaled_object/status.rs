@@ -18,32 +18,39 @@ use crate::worker::Worker;
 
 /// Records the metrics' names, and each one's value, activity, failures and fallback.
 pub fn set_metrics(status: &mut Status, plan: &Plan, outcomes: &[Outcome], levels: &[Level], activities: &[Activity]) {
-        status.external_metric_names = plan.signals.iter().map(|signal| signal.name.clone()).collect();
-        status.composite_scaler_name = status.external_metric_names.iter().find(|name| *name == COMPOSITE).cloned();
-        let resources = plan.triggers.resources.iter().filter_map(|metric| metric.resource.as_ref());
-        status.resource_metric_names = resources.map(|resource| resource.name.clone()).collect();
-        let states = activities.iter().map(|activity| TriggerActivity { is_active: *activity == Activity::Active });
-        status.triggers_activity = status.external_metric_names.iter().cloned().zip(states).collect();
-        let health = outcomes.iter().filter_map(|outcome| {
-            // Counting on past the threshold would change nothing, and cost a write at every poll.
-            let number_of_failures = outcome.failures.min(plan.fallback.as_ref()?.failure_threshold.saturating_add(1));
-            Some(Health { number_of_failures, status: if outcome.failures == 0 { "Happy" } else { "Failing" }.into() })
-        });
-        status.health = plan.triggers.external.iter().map(|trigger| trigger.metric.clone()).zip(health).collect();
+    status.external_metric_names = plan.signals.iter().map(|signal| signal.name.clone()).collect();
+    status.composite_scaler_name = status.external_metric_names.iter().find(|name| *name == COMPOSITE).cloned();
+    let resources = plan.triggers.resources.iter().filter_map(|metric| metric.resource.as_ref());
+    status.resource_metric_names = resources.map(|resource| resource.name.clone()).collect();
+    let states = activities.iter().map(|activity| TriggerActivity { is_active: *activity == Activity::Active });
+    status.triggers_activity = status.external_metric_names.iter().cloned().zip(states).collect();
+    let health = outcomes.iter().filter_map(|outcome| {
+        // Counting on past the threshold would change nothing, and cost a write at every poll.
+        let number_of_failures = outcome.failures.min(plan.fallback.as_ref()?.failure_threshold.saturating_add(1));
+        Some(Health { number_of_failures, status: if outcome.failures == 0 { "Happy" } else { "Failing" }.into() })
+    });
+    status.health = plan.triggers.external.iter().map(|trigger| trigger.metric.clone()).zip(health).collect();
 
-        let in_fallback = levels.iter().any(|level| matches!(level, Level::Fallback(_)));
-        keda::set(
-            status,
-            "Fallback",
-            Some(in_fallback),
-            if in_fallback { "FallbackExists" } else { "NoFallbackFound" },
-            "",
-        );
+    let in_fallback = levels.iter().any(|level| matches!(level, Level::Fallback(_)));
+    keda::set(
+        status,
+        "Fallback",
+        Some(in_fallback),
+        if in_fallback { "FallbackExists" } else { "NoFallbackFound" },
+        "",
+    );
     keda::set_trigger_values(status, &plan.triggers.external, outcomes);
 }
 
 /// Sets `Ready` from the failures of triggers and of the formula, and raises their events.
-pub fn set_ready(worker: &Worker, actor: &Actor, status: &mut Status, outcomes: &[Outcome], levels: &[Level], still_scales: bool) {
+pub fn set_ready(
+    worker: &Worker,
+    actor: &Actor,
+    status: &mut Status,
+    outcomes: &[Outcome],
+    levels: &[Level],
+    still_scales: bool,
+) {
     let mut failures: Vec<_> = outcomes.iter().filter_map(|outcome| outcome.reading.clone().err()).collect();
     for level in levels {
         match level {

@@ -39,7 +39,11 @@ pub(super) async fn follow(worker: Arc<Worker>, objects: Arc<Objects<Entry>>, mu
                 pushes.listen(&worker, &actor, &instance).await;
             }
         };
-        handle.until_outdated(async { tokio::join!(listen, task.run(&handle)); }).await;
+        handle
+            .until_outdated(async {
+                tokio::join!(listen, task.run(&handle));
+            })
+            .await;
     }
 }
 
@@ -69,7 +73,13 @@ struct Task<'a> {
 }
 
 impl<'a> Task<'a> {
-    fn new(worker: &'a Worker, objects: &'a Objects<Entry>, actor: &'a Actor, pushes: &'a Pushes, object: &ScaledObject) -> Self {
+    fn new(
+        worker: &'a Worker,
+        objects: &'a Objects<Entry>,
+        actor: &'a Actor,
+        pushes: &'a Pushes,
+        object: &ScaledObject,
+    ) -> Self {
         let (status, now) = (object.status.clone().unwrap_or_default(), Timestamp::now());
         let created = object.metadata.creation_timestamp.as_ref().map_or(now, |time| time.0);
         let mut cooldown = Cooldown::new(created, status.last_active_time.is_some(), now);

@@ -59,12 +59,17 @@ async fn add_authentication(
     for entry in sources.env.iter().flatten() {
         let container = lookup.container(entry.container_name.as_deref()).await?;
         let value = variable(lookup, &container, &entry.name).await?;
-        let value = value.with_context(|| format!("the container {} has no variable {}", container.name, entry.name))?;
+        let value =
+            value.with_context(|| format!("the container {} has no variable {}", container.name, entry.name))?;
         inputs.parameters.insert(entry.parameter.clone(), value);
     }
-    for (store, entries) in [(Store::ConfigMap, &sources.config_map_target_ref), (Store::Secret, &sources.secret_target_ref)] {
+    for (store, entries) in
+        [(Store::ConfigMap, &sources.config_map_target_ref), (Store::Secret, &sources.secret_target_ref)]
+    {
         for entry in entries.iter().flatten() {
-            inputs.parameters.insert(entry.parameter.clone(), lookup.value(store, home, &entry.name, &entry.key).await?);
+            inputs
+                .parameters
+                .insert(entry.parameter.clone(), lookup.value(store, home, &entry.name, &entry.key).await?);
         }
     }
     for (provider, settings) in sources.others.iter().filter(|(_, settings)| !settings.is_null()) {
@@ -96,7 +101,8 @@ async fn request_token(client: &kube::Client, namespace: &str, account: &str) ->
     let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{}/token", checked(account)?);
     let body = json!({"spec": {"expirationSeconds": TOKEN_SECONDS}}).to_string();
     let request = http::Request::post(path).header("content-type", "application/json").body(body.into())?;
-    let answer: Value = client.request(request).await.map_err(|error| with_remedy(error, "hpa.boundServiceAccounts"))?;
+    let answer: Value =
+        client.request(request).await.map_err(|error| with_remedy(error, "hpa.boundServiceAccounts"))?;
     answer["status"]["token"].as_str().map(Into::into).context("the API server gave no token")
 }
 

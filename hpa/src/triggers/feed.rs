@@ -66,9 +66,12 @@ impl Record {
 impl Feed {
     /// A feed for `triggers`. It goes on from the failures that `status` records, so a restart keeps a fallback.
     pub fn new(keyring: Arc<Keyring>, scope: Scope, triggers: &[External], status: Option<&Status>) -> Self {
-        let health = status.iter().flat_map(|status| &status.health).filter(|(_, health)| health.number_of_failures > 0);
-        let inherited = Mutex::new(health.map(|(metric, health)| (metric.clone(), health.number_of_failures)).collect());
-        let slots = triggers.chunk_by(|a, b| a.position == b.position).map(|metrics| Slot::new(metrics[0].spec.clone()));
+        let health =
+            status.iter().flat_map(|status| &status.health).filter(|(_, health)| health.number_of_failures > 0);
+        let inherited =
+            Mutex::new(health.map(|(metric, health)| (metric.clone(), health.number_of_failures)).collect());
+        let slots =
+            triggers.chunk_by(|a, b| a.position == b.position).map(|metrics| Slot::new(metrics[0].spec.clone()));
         let records = Mutex::new(triggers.iter().map(Record::new).collect());
         Self { keyring, scope, slots: slots.collect(), records, inherited }
     }
@@ -77,7 +80,8 @@ impl Feed {
     pub async fn learn(&self, known: &Triggers) -> Option<Triggers> {
         // The read that follows reports a failure.
         join_all(self.slots.iter().map(|slot| slot.prepare(&self.keyring, &self.scope))).await;
-        let mut learnt = Triggers { resources: known.resources.clone(), external: Vec::new(), ignored: known.ignored.clone() };
+        let mut learnt =
+            Triggers { resources: known.resources.clone(), external: Vec::new(), ignored: known.ignored.clone() };
         self.slots.iter().for_each(|slot| slot.describe(&mut learnt));
         fn metrics(triggers: &Triggers) -> impl Iterator<Item = impl PartialEq> {
             triggers.external.iter().map(|external| (&external.metric, &external.definition))

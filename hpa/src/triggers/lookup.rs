@@ -88,10 +88,14 @@ impl<'a> Lookup<'a> {
             (Some(pod), _) => pod,
             (None, Workload::Template(template)) => PodSpec::deserialize(&template["spec"]).unwrap_or_default(),
             (None, Workload::Named(target)) => {
-                let known = WORKLOAD_KINDS.iter().find(|(kind, version, _)| *kind == target.kind && *version == "apps/v1");
-                let (_, _, plural) = known.context("env can be read only from an apps/v1 workload; use secretTargetRef")?;
-                let path = format!("/apis/apps/v1/namespaces/{}/{plural}/{}", self.scope.namespace, checked(&target.name)?);
-                let workload: Value = self.client.request(http::Request::get(path).body(Vec::new())?).await.map_err(explain)?;
+                let known =
+                    WORKLOAD_KINDS.iter().find(|(kind, version, _)| *kind == target.kind && *version == "apps/v1");
+                let (_, _, plural) =
+                    known.context("env can be read only from an apps/v1 workload; use secretTargetRef")?;
+                let path =
+                    format!("/apis/apps/v1/namespaces/{}/{plural}/{}", self.scope.namespace, checked(&target.name)?);
+                let workload: Value =
+                    self.client.request(http::Request::get(path).body(Vec::new())?).await.map_err(explain)?;
                 PodSpec::deserialize(&workload["spec"]["template"]["spec"]).unwrap_or_default()
             }
         };
@@ -101,7 +105,8 @@ impl<'a> Lookup<'a> {
     /// The container called `name`, or else the one that `envSourceContainerName` names, or else the first.
     pub async fn container(&mut self, name: Option<&str>) -> Result<Container> {
         let name = name.or(self.scope.container.as_deref()).filter(|name| !name.is_empty());
-        let found = self.pod().await?.containers.iter().find(|container| name.is_none_or(|name| container.name == name));
+        let found =
+            self.pod().await?.containers.iter().find(|container| name.is_none_or(|name| container.name == name));
         found.cloned().with_context(|| format!("the workload has no container {}", name.unwrap_or_default()))
     }
 

@@ -140,7 +140,13 @@ impl Triggers {
     }
 
     /// Returns the metadata keys that have no effect, as far as they are known.
-    fn add_external(&mut self, position: usize, trigger: &Trigger, name: Option<String>, label: String) -> Result<Vec<String>> {
+    fn add_external(
+        &mut self,
+        position: usize,
+        trigger: &Trigger,
+        name: Option<String>,
+        label: String,
+    ) -> Result<Vec<String>> {
         let spec = Arc::new(Spec {
             outline: Outline::of(&trigger.r#type, &trigger.metadata, trigger.authentication_ref.is_some())?,
             metric_type: MetricType::parse(trigger.metric_type.as_deref())?,
@@ -164,7 +170,8 @@ mod tests {
     use super::*;
 
     fn parse(triggers: Value) -> Result<Triggers, String> {
-        Triggers::parse(&serde_json::from_value::<Vec<Trigger>>(triggers).unwrap()).map_err(|error| format!("{error:#}"))
+        Triggers::parse(&serde_json::from_value::<Vec<Trigger>>(triggers).unwrap())
+            .map_err(|error| format!("{error:#}"))
     }
 
     #[test]
@@ -178,7 +185,10 @@ mod tests {
             {"type": "external", "metadata": {"scalerAddress": "scaler:9090"}},
         ]));
         let names: Vec<_> = triggers.unwrap().external.into_iter().map(|trigger| trigger.metric).collect();
-        assert_eq!(names, ["s1-cron-Asia-Tokyo-xSl58Cm9xxQm-018xxx", "s2-metric-api-orders-open", "s3-external-pending"]);
+        assert_eq!(
+            names,
+            ["s1-cron-Asia-Tokyo-xSl58Cm9xxQm-018xxx", "s2-metric-api-orders-open", "s3-external-pending"]
+        );
     }
 
     #[test]

@@ -48,7 +48,8 @@ impl WorkerIdentity {
 
     /// The token in the file that the variable `name` names. The kubelet replaces it, so it is read each time.
     pub(crate) async fn token_file(&self, name: &str) -> Result<String> {
-        let path = self.variable(name).with_context(|| format!("the worker's pod has no identity: {name} is not set"))?;
+        let path =
+            self.variable(name).with_context(|| format!("the worker's pod has no identity: {name} is not set"))?;
         let token = tokio::fs::read_to_string(path).await.with_context(|| format!("cannot read the file in {name}"))?;
         Ok(token.trim().into())
     }

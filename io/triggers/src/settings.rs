@@ -131,7 +131,12 @@ impl<'a> Settings<'a> {
     }
 
     /// The metric whose target and activation threshold are under these two keys.
-    pub(crate) fn metric(&self, suffix: String, keys: [&'a str; 2], default_target: Option<f64>) -> Result<Option<Metric>> {
+    pub(crate) fn metric(
+        &self,
+        suffix: String,
+        keys: [&'a str; 2],
+        default_target: Option<f64>,
+    ) -> Result<Option<Metric>> {
         let target = self.get(keys[0]).number()?.or(default_target);
         Ok(Some(Metric { suffix, target, activation: self.get(keys[1]).number_or(0.0)? }))
     }

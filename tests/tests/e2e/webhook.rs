@@ -310,7 +310,8 @@ fn the_registration_goes_with_the_chart_s_objects_though_the_webhook_still_runs(
     let mut flags = deployment["spec"]["template"]["spec"]["containers"][0]["args"].items().iter().map(Value::text);
     let owner = flags.find(|flag| flag.starts_with("--registration-owner=")).unwrap();
 
-    let cluster = Cluster::start(Options { controllers: "garbagecollector", simulated_node: false, ..Options::default() });
+    let cluster =
+        Cluster::start(Options { controllers: "garbagecollector", simulated_node: false, ..Options::default() });
     let webhook = cluster.start_webhook(&[QUICK, owner]);
     cluster.delete("clusterroles", "podfit-webhook");
     wait("the registration to go", || cluster.try_get(REGISTRATION.0, REGISTRATION.1).is_none());

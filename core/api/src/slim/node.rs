@@ -54,6 +54,13 @@ pub struct NodeTerm {
     match_fields: Selector,
 }
 
+impl std::fmt::Display for NodeTerm {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let parts = [&self.match_expressions, &self.match_fields].map(ToString::to_string);
+        f.write_str(parts.join(",").trim_matches(','))
+    }
+}
+
 /// A pod's hard rules about nodes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Placement {

@@ -186,6 +186,11 @@ impl From<Json<VolumeSpec>> for PersistentVolume {
 }
 
 impl PersistentVolume {
+    /// A node must match one of these, unless there are none.
+    pub fn node_terms(&self) -> &[NodeTerm] {
+        self.node_terms.as_deref().unwrap_or_default()
+    }
+
     /// Whether a node with these labels matches the volume's node affinity, zones and regions.
     pub fn is_reachable_from(&self, node: &Labels) -> bool {
         let matches_affinity =

@@ -59,7 +59,10 @@ impl VpaState {
     pub fn annotations(&self) -> [(&'static str, Option<String>); 4] {
         [
             (NEEDS_ROOM, self.need.as_ref().and_then(|need| serde_json::to_string(need).ok())),
-            (UPDATER_STATE, self.annotation()), (KNOWN_SIZES, self.sizes.annotation()), (TALLY, self.tally.annotation())]
+            (UPDATER_STATE, self.annotation()),
+            (KNOWN_SIZES, self.sizes.annotation()),
+            (TALLY, self.tally.annotation()),
+        ]
     }
 
     /// Whether a difference from `stored` must be written before any pod is changed. The tally can wait.

@@ -75,7 +75,8 @@ impl Driver {
 
     /// Kills the updater, with the calls that it has not made yet, and starts another.
     pub fn restart(&mut self, scene: &mut Scene) {
-        *self = Self { findings: std::mem::take(&mut self.findings), metrics_hang: self.metrics_hang, ..Self::new(scene) };
+        *self =
+            Self { findings: std::mem::take(&mut self.findings), metrics_hang: self.metrics_hang, ..Self::new(scene) };
     }
 
     pub fn tell(&mut self, event: Event) {

@@ -152,7 +152,10 @@ fn in_mode_initial_new_pods_are_the_trial_and_nothing_is_evicted() {
     site.run(MINUTE);
     site.scene.pods.remove(0);
     site.run(MINUTE * 2);
-    assert_eq!((limits(&site, Memory), site.scene.evictions + site.scene.resizes), (vec!["1Gi".into(), "512Mi".into()], 0));
+    assert_eq!(
+        (limits(&site, Memory), site.scene.evictions + site.scene.resizes),
+        (vec!["1Gi".into(), "512Mi".into()], 0)
+    );
     assert!(site.condition("UpdateHeld").unwrap().message.contains("delete the pod"));
     assert_eq!(site.scene.admitted().spec.readable(Memory), "250Mi/1Gi");
 }
@@ -168,7 +171,10 @@ fn a_raised_template_is_a_floor_for_a_day() {
     (site.scene.template, site.program.memory) = (resources("100m", "1536Mi/1536Mi"), amount("980Mi"));
     site.roll_out();
     site.idle(MINUTE * 30);
-    assert_eq!((site.scene.sizes(Memory), site.reason("Capped")), (vec!["1536Mi/1536Mi".to_owned(); 2], "RaisedTemplate".into()));
+    assert_eq!(
+        (site.scene.sizes(Memory), site.reason("Capped")),
+        (vec!["1536Mi/1536Mi".to_owned(); 2], "RaisedTemplate".into())
+    );
     assert_eq!((site.scene.pods.iter().map(|pod| pod.restarts).sum::<u32>(), site.scene.evictions), (0, 0));
 
     site.scene.recommend("100m", "1150Mi");

@@ -69,7 +69,10 @@ fn a_metrics_api_that_hangs_delays_a_resize_by_seconds() {
     site.scene.recommend("600m", "100Mi");
     site.driver.metrics_hang = true;
     site.run(TICK * 3);
-    assert_eq!((site.scene.sizes(Cpu), site.scene.sizes(Memory)), (vec!["600m".to_owned(); 2], vec!["100Mi/256Mi".to_owned(); 2]));
+    assert_eq!(
+        (site.scene.sizes(Cpu), site.scene.sizes(Memory)),
+        (vec!["600m".to_owned(); 2], vec!["100Mi/256Mi".to_owned(); 2])
+    );
 }
 
 #[test]

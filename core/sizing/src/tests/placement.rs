@@ -91,7 +91,10 @@ fn a_pod_that_its_template_alone_would_keep_out_is_made_to_fit_a_pod_limit_range
     let pod = serde_json::from_value(json!({ "spec": { "containers": containers } })).unwrap();
     let vpa = scene.observe();
     let fitted = resources("200m/200m", "512Mi/512Mi");
-    assert_eq!(crate::admit(&scene.world, &vpa, &pod, &scene.settings, scene.now).resources, [(0, fitted), (1, fitted)]);
+    assert_eq!(
+        crate::admit(&scene.world, &vpa, &pod, &scene.settings, scene.now).resources,
+        [(0, fitted), (1, fitted)]
+    );
 }
 
 fn offer(site: &mut Site, unavailable: Option<&str>) {

@@ -37,7 +37,13 @@ fn what_no_resize_can_undo_is_evicted_within_the_budget_or_named() {
         assert!(site.scene.ready() >= 2);
     }
     assert_eq!((site.scene.sizes(Cpu), site.scene.evictions), (vec!["none".to_owned(); 3], 3));
-    assert_eq!((site.reason("Restored"), site.scene.observe().annotation("podfit.io/updater-state").is_some_and(|it| it.contains("backOff"))), ("AllPods".into(), false));
+    assert_eq!(
+        (
+            site.reason("Restored"),
+            site.scene.observe().annotation("podfit.io/updater-state").is_some_and(|it| it.contains("backOff"))
+        ),
+        ("AllPods".into(), false)
+    );
 
     let mut site = sized("InPlace", ["", "1Gi"], ["25m", "250Mi"]);
     site.run(MINUTE);

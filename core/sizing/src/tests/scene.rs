@@ -303,7 +303,8 @@ impl Scene {
         let mut json = self.json(pod, ready_changed);
         if earlier.is_none_or(|earlier| earlier.json != json) {
             self.last_version += 1;
-            let served = Served { from, json: json.clone(), version: self.last_version, ready: pod.ready, ready_changed };
+            let served =
+                Served { from, json: json.clone(), version: self.last_version, ready: pod.ready, ready_changed };
             self.served.insert(pod.name.clone(), served);
             json["metadata"]["resourceVersion"] = self.last_version.to_string().into();
             self.put("Pod", &pod.name, json);

@@ -105,7 +105,8 @@ impl Site {
             let (asked, has) = (pod.spec.request(Resource::Memory), pod.running.request(Resource::Memory));
             (asked - has > self.free_on(node)).then_some(if asked > node.memory { "Infeasible" } else { "Deferred" })
         };
-        let waiting = self.scene.pods.iter().enumerate().filter_map(|(i, pod)| Some((i, pod.clone(), lacks_room(pod)?)));
+        let waiting =
+            self.scene.pods.iter().enumerate().filter_map(|(i, pod)| Some((i, pod.clone(), lacks_room(pod)?)));
         let waiting: Vec<_> = waiting.collect();
         self.scene.actuate();
         for (index, pod, reason) in waiting {

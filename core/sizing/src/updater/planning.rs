@@ -209,7 +209,9 @@ impl Updater {
             let held_by = plan.hold().map(|(_, hold)| hold.reason);
             // Room and the webhook can come back without any event that concerns this VPA.
             let recheck = match held_by {
-                Some(Reason::WebhookUnavailable | Reason::AwaitingReplacement | Reason::AwaitingNode) => Some(LEASE_READING),
+                Some(Reason::WebhookUnavailable | Reason::AwaitingReplacement | Reason::AwaitingNode) => {
+                    Some(LEASE_READING)
+                }
                 _ => None,
             };
             let close_watch = plan.cpu_interval.filter(|interval| *interval <= USAGE_READING);

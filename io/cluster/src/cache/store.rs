@@ -8,8 +8,8 @@ use podfit_world::{Change, Kind, Object, World};
 use tokio::sync::Notify;
 
 use crate::flags::Scope;
-use crate::{offer, scale};
 use crate::watch::{Event, Listed, Raw};
+use crate::{offer, scale};
 
 pub type Observer = dyn Fn(&World, &Change) + Send + Sync;
 

@@ -192,7 +192,8 @@ async fn a_proxy_gets_plain_requests_whole_and_tls_as_a_tunnel_and_the_guard_sti
         Client::over(Dialler::new(guard, proxies), tls.config(Checks::default()).unwrap().into())
     };
     let headers = Headers::default().bearer("t").unwrap();
-    for (url, body, start) in [(&plain, "proxied", "get http://127.0.0.1"), (&secure, "Bearer t", "connect 127.0.0.1")] {
+    for (url, body, start) in [(&plain, "proxied", "get http://127.0.0.1"), (&secure, "Bearer t", "connect 127.0.0.1")]
+    {
         assert_eq!(client(|_| Ok(())).get(url, &headers, LIMITS).await.unwrap().body, body.as_bytes());
         let head = heads.recv().await.unwrap();
         assert!(head.starts_with(start) && head.contains("proxy-authorization: basic"), "{head}");

@@ -79,7 +79,12 @@ impl Account {
         anyhow::bail!("this build of podfit cannot sign for AWS")
     }
 
-    pub async fn sign(&self, _: &crate::context::Context<'_>, _: &str, _: &mut podfit_net::http::Request) -> Result<()> {
+    pub async fn sign(
+        &self,
+        _: &crate::context::Context<'_>,
+        _: &str,
+        _: &mut podfit_net::http::Request,
+    ) -> Result<()> {
         anyhow::bail!("this build of podfit cannot sign for AWS")
     }
 }

@@ -13,8 +13,12 @@ use crate::context::{Context, SMALL_REPLY};
 use crate::inputs::PodIdentity;
 use crate::settings::Settings;
 
-const AUTHORITIES: [&str; 4] =
-    ["login.microsoftonline.com", "login.microsoftonline.us", "login.chinacloudapi.cn", "login.partner.microsoftonline.cn"];
+const AUTHORITIES: [&str; 4] = [
+    "login.microsoftonline.com",
+    "login.microsoftonline.us",
+    "login.chinacloudapi.cn",
+    "login.partner.microsoftonline.cn",
+];
 
 /// What a token is for, and the domains that may be sent it.
 #[derive(Clone)]

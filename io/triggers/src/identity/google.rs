@@ -49,7 +49,8 @@ impl Account {
         if key.text().is_none() {
             return Ok(None);
         }
-        key.read_secret("a service account's key in JSON", |text| serde_json::from_str(text).ok().map(Self::Key)).map(Some)
+        key.read_secret("a service account's key in JSON", |text| serde_json::from_str(text).ok().map(Self::Key))
+            .map(Some)
     }
 
     /// A token to read Cloud Monitoring at `url`.
@@ -90,7 +91,8 @@ async fn ask_metadata(cx: &Context<'_>, path: &str) -> Result<Reply> {
 impl Key {
     async fn exchange(&self, cx: &Context<'_>) -> Result<(String, Duration)> {
         let now = cx.now.as_second();
-        let claims = json!({"iss": self.client_email, "scope": SCOPE, "aud": self.token_uri, "iat": now, "exp": now + 3600});
+        let claims =
+            json!({"iss": self.client_email, "scope": SCOPE, "aud": self.token_uri, "iat": now, "exp": now + 3600});
         let parts = [json!({"alg": "RS256", "typ": "JWT"}), claims];
         let unsigned = parts.map(|part| BASE64_URL_SAFE_NO_PAD.encode(part.to_string())).join(".");
 

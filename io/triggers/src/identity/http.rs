@@ -54,7 +54,9 @@ impl Login {
         let list = settings.find("authModes", &[Meta, Auth]).or(settings.find("authMode", &[Meta, Auth]));
         let mode = |name| Some(MODES.iter().find(|(known, _)| *known == name)?.1);
         let modes: Vec<_> = list
-            .read("supported: apiKey, basic, bearer, custom, oauth, tls", |_| list.list(',').into_iter().map(mode).collect())?
+            .read("supported: apiKey, basic, bearer, custom, oauth, tls", |_| {
+                list.list(',').into_iter().map(mode).collect()
+            })?
             .unwrap_or_default();
         let rivals = [Mode::Basic, Mode::Bearer, Mode::OAuth].iter().filter(|mode| modes.contains(mode)).count();
         ensure!(rivals <= 1, "authModes may have only one of basic, bearer and oauth");
@@ -88,7 +90,8 @@ impl Login {
                     let (name, value) = (credential("customAuthHeader")?, credential("customAuthValue")?);
                     if !name.is_empty() {
                         let headers = login.headers.with(&name, &value).ok();
-                        login.headers = headers.context("customAuthHeader and customAuthValue are not a valid HTTP header")?;
+                        login.headers =
+                            headers.context("customAuthHeader and customAuthValue are not a valid HTTP header")?;
                     }
                 }
                 Mode::OAuth => login.provider = Some(Provider::OAuth(oauth_client(settings)?)),

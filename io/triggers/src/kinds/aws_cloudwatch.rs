@@ -40,7 +40,8 @@ pub fn define(settings: &Settings) -> Result<Definition> {
     let if_null = settings.get("minMetricValue").number()?.context("metadata.minMetricValue is missing")?;
     let if_null = settings.get("ignoreNullValues").flag(true)?.then_some(if_null);
     let offset = seconds("metricEndTimeOffset", 0)?;
-    let metric = settings.metric("aws-cloudwatch".into(), ["targetMetricValue", "activationTargetMetricValue"], None)?;
+    let metric =
+        settings.metric("aws-cloudwatch".into(), ["targetMetricValue", "activationTargetMetricValue"], None)?;
     let account = Account::of(settings)?;
     let endpoint = account.endpoint(settings, "monitoring")?;
     Ok(Definition {
@@ -54,7 +55,8 @@ pub fn define(settings: &Settings) -> Result<Definition> {
 fn statistic(settings: &Settings, period: i64) -> Result<Value> {
     let (names, values) = (settings.get("dimensionName").list(';'), settings.get("dimensionValue").list(';'));
     ensure!(names.len() == values.len(), "metadata.dimensionName and dimensionValue must have as many entries");
-    let dimensions: Vec<_> = names.iter().zip(values).map(|(name, value)| json!({"Name": name, "Value": value})).collect();
+    let dimensions: Vec<_> =
+        names.iter().zip(values).map(|(name, value)| json!({"Name": name, "Value": value})).collect();
     let (namespace, name) = (settings.get("namespace").required()?, settings.get("metricName").required()?);
     let mut statistic = json!({
         "Metric": {"Namespace": namespace, "MetricName": name, "Dimensions": dimensions},

@@ -45,7 +45,8 @@ impl Source for Queue {
     #[cfg(feature = "aws")]
     async fn read(&self, cx: &Context) -> Result<Reading> {
         let arguments = json!({"QueueUrl": self.url, "AttributeNames": self.attributes});
-        let reply: Value = self.account.call(cx, ("sqs", "AmazonSQS.GetQueueAttributes"), &self.endpoint, &arguments).await?;
+        let reply: Value =
+            self.account.call(cx, ("sqs", "AmazonSQS.GetQueueAttributes"), &self.endpoint, &arguments).await?;
         let count = |name: &&str| {
             let count = reply["Attributes"][name].as_str().and_then(|text| number(text).ok());
             count.with_context(|| format!("the reply has no {name}"))

@@ -23,7 +23,10 @@ const PEEK: usize = 32;
 const MAX_PEEK_BYTES: usize = 3 << 20;
 
 enum Login {
-    SharedKey { account: String, key: hmac::Key },
+    SharedKey {
+        account: String,
+        key: hmac::Key,
+    },
     /// The signature is in the URL's query.
     Signature,
     Identity(Identity),
@@ -43,7 +46,9 @@ pub fn define(settings: &Settings) -> Result<Definition> {
     let (account, domain) = (settings.get("accountName"), azure::by_cloud(settings, &DOMAINS, "endpointSuffix")?);
     let connection = settings.find("connection", &[Auth, Meta, Env]);
     let (url, login) = match Identity::of(settings) {
-        Some(identity) => (Url::parse(&format!("https://{}.{domain}", account.required()?))?, Login::Identity(identity)),
+        Some(identity) => {
+            (Url::parse(&format!("https://{}.{domain}", account.required()?))?, Login::Identity(identity))
+        }
         None => connection.read_secret("a storage account's connection string", parse_connection)?,
     };
     Ok(Definition {
@@ -102,7 +107,8 @@ impl Queue {
                 // The method, eleven standard headers that are all absent, Azure's own headers, and the resource.
                 let query: String = query.iter().map(|(name, value)| format!("\n{name}:{value}")).collect();
                 let (absent, path) = ("\n".repeat(11), &url.path);
-                let text = format!("GET\n{absent}x-ms-date:{date}\nx-ms-version:{API_VERSION}\n/{account}{path}{query}");
+                let text =
+                    format!("GET\n{absent}x-ms-date:{date}\nx-ms-version:{API_VERSION}\n/{account}{path}{query}");
                 let signature = BASE64_STANDARD.encode(hmac::sign(key, text.as_bytes()));
                 request.headers = request.headers.with("authorization", &format!("SharedKey {account}:{signature}"))?;
             }

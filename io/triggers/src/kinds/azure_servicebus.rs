@@ -45,22 +45,30 @@ pub fn define(settings: &Settings) -> Result<Definition> {
     let operation = settings.get("operation").choice(&Operation::NAMES)?;
     // A queue's or a topic's name may have slashes.
     let path = |name: &str| escape(name).replace("%2F", "/");
-    let (noun, name, list, suffix) = match ["queueName", "topicName", "subscriptionName"].map(|key| settings.get(key).text()) {
-        [Some(queue), None, None] if uses_regex => ("queue", queue, "$Resources/Queues".into(), "queue-regex"),
-        [Some(queue), None, None] => ("queue", queue, String::new(), queue),
-        [None, Some(topic), Some(name)] => {
-            ("subscription", name, format!("{}/Subscriptions", path(topic)), if uses_regex { "topic-regex" } else { topic })
-        }
-        _ => bail!("set either metadata.queueName, or topicName with subscriptionName"),
-    };
-    let metric = settings.metric(format!("azure-servicebus-{suffix}"), ["messageCount", "activationMessageCount"], Some(5.0))?;
+    let (noun, name, list, suffix) =
+        match ["queueName", "topicName", "subscriptionName"].map(|key| settings.get(key).text()) {
+            [Some(queue), None, None] if uses_regex => ("queue", queue, "$Resources/Queues".into(), "queue-regex"),
+            [Some(queue), None, None] => ("queue", queue, String::new(), queue),
+            [None, Some(topic), Some(name)] => (
+                "subscription",
+                name,
+                format!("{}/Subscriptions", path(topic)),
+                if uses_regex { "topic-regex" } else { topic },
+            ),
+            _ => bail!("set either metadata.queueName, or topicName with subscriptionName"),
+        };
+    let metric =
+        settings.metric(format!("azure-servicebus-{suffix}"), ["messageCount", "activationMessageCount"], Some(5.0))?;
     let regex = || RegexBuilder::new(&format!("^(?:{name})$")).size_limit(MAX_REGEX_BYTES).build();
-    let pattern = uses_regex.then(regex).transpose().with_context(|| format!("{name:?} is not a regular expression"))?;
+    let pattern =
+        uses_regex.then(regex).transpose().with_context(|| format!("{name:?} is not a regular expression"))?;
 
     let (namespace, domain) = (settings.get("namespace"), azure::by_cloud(settings, &DOMAINS, "endpointSuffix")?);
     let connection = settings.find("connection", &[Auth, Env]);
     let (url, login) = match Identity::of(settings) {
-        Some(identity) => (Url::parse(&format!("https://{}.{domain}", namespace.required()?))?, Login::Identity(identity)),
+        Some(identity) => {
+            (Url::parse(&format!("https://{}.{domain}", namespace.required()?))?, Login::Identity(identity))
+        }
         None => connection.read_secret("a Service Bus connection string", parse_connection)?,
     };
     let url = if uses_regex { url.join(&list) } else { url.join(&list).join(&path(name)) };
@@ -108,7 +116,8 @@ impl Source for Entity {
             let reply = self.get(cx, url).await?;
             let document = xml::parse(body(&reply)?)?;
             ensure!(document.root_element().tag_name().name() == "feed", "the reply is not a list of entities");
-            let entries: Vec<_> = document.root_element().children().filter(|node| node.tag_name().name() == "entry").collect();
+            let entries: Vec<_> =
+                document.root_element().children().filter(|node| node.tag_name().name() == "entry").collect();
             for entry in &entries {
                 // Service Bus has no longer names, and matching takes time for each byte.
                 let name = xml::text(*entry, "title")?;
@@ -129,7 +138,9 @@ impl Entity {
     fn count(&self, entry: roxmltree::Node) -> Result<f64> {
         let details = xml::elements(entry, "CountDetails").next();
         let count = details.and_then(|details| xml::text(details, "ActiveMessageCount").ok()?.parse::<u64>().ok());
-        let count = count.with_context(|| format!("the reply for {} has no CountDetails; the login needs the Manage right", self.label));
+        let count = count.with_context(|| {
+            format!("the reply for {} has no CountDetails; the login needs the Manage right", self.label)
+        });
         Ok(count? as f64)
     }
 
@@ -137,7 +148,8 @@ impl Entity {
         let authorization = match &self.login {
             Login::Signature(signature) => signature.clone(),
             Login::Key { name, key } => {
-                let (resource, expiry) = (escape(&(url.origin() + &url.path)).to_lowercase(), cx.now.as_second() + 3600);
+                let (resource, expiry) =
+                    (escape(&(url.origin() + &url.path)).to_lowercase(), cx.now.as_second() + 3600);
                 let signature = BASE64_STANDARD.encode(hmac::sign(key, format!("{resource}\n{expiry}").as_bytes()));
                 format!("SharedAccessSignature sr={resource}&sig={}&se={expiry}&skn={name}", escape(&signature))
             }

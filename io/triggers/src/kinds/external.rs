@@ -108,7 +108,10 @@ mod client {
             let Figures { figures } = grpc::call(cx, &self.endpoint, GET_METRIC_SPEC, self.object(cx)).await?;
             ensure!((1..=MOST_METRICS).contains(&figures.len()), "the scaler must name 1 to {MOST_METRICS} metrics");
             let metric = |figure: Figure| {
-                ensure!(figure.metric.len() <= LONGEST_NAME, "the scaler's name for a metric is over {LONGEST_NAME} bytes");
+                ensure!(
+                    figure.metric.len() <= LONGEST_NAME,
+                    "the scaler's name for a metric is over {LONGEST_NAME} bytes"
+                );
                 let target = figure.value();
                 ensure!(target.is_finite() && target >= 0.001, "the scaler gave no target for {:?}", figure.metric);
                 Ok(Metric { suffix: figure.metric, target: Some(target), activation: 0.0 })

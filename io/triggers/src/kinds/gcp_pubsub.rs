@@ -57,7 +57,8 @@ pub fn define(settings: &Settings) -> Result<Definition> {
     );
     let metric = settings.metric(format!("gcp-ps-{given}"), ["value", "activationValue"], Some(10.0))?;
     let account = Account::of(settings)?;
-    let account = account.ok_or_else(|| settings.missing("it needs GoogleApplicationCredentials, or podIdentity gcp"))?;
+    let account =
+        account.ok_or_else(|| settings.missing("it needs GoogleApplicationCredentials, or podIdentity gcp"))?;
     Ok(Definition {
         metric,
         server: API.into(),
@@ -97,7 +98,10 @@ impl Source for Series {
 
         // Points come newest first. A metric with labels, such as a response code, has a series for each value.
         let Some(series) = reply["timeSeries"].as_array().filter(|series| !series.is_empty()) else {
-            return self.if_null.map(Reading::of).context("Cloud Monitoring has no point; check the name, or set valueIfNull");
+            return self
+                .if_null
+                .map(Reading::of)
+                .context("Cloud Monitoring has no point; check the name, or set valueIfNull");
         };
         let mut sum = 0.0;
         for value in series.iter().map(|series| &series["points"][0]["value"]) {

@@ -52,7 +52,8 @@ fn define_for(settings: &Settings, topics: Vec<&str>) -> Result<Definition> {
         return Err(settings.missing("limitToPartitionsWithLag and ensureEvenDistributionOfPartitions need a topic"));
     }
     let limitation = settings.get("partitionLimitation");
-    let ranges = limitation.read("write it like 1,2,8-11", |_| limitation.list(',').into_iter().map(range).collect())?;
+    let ranges =
+        limitation.read("write it like 1,2,8-11", |_| limitation.list(',').into_iter().map(range).collect())?;
     // These choose the requests of KEDA's client library, and change no figure.
     settings.get("version");
     settings.get("fullMetadata");
@@ -82,7 +83,8 @@ fn range(text: &str) -> Option<RangeInclusive<i32>> {
 
 fn login(settings: &Settings) -> Result<Login> {
     let (tls, is_encrypted) = (settings.tls()?, settings.find("tls", &[Meta, Auth]).is_enabled()?);
-    let uses_iam = settings.find("saslTokenProvider", &[Meta, Auth]).choice(&[("bearer", false), ("aws_msk_iam", true)])?;
+    let uses_iam =
+        settings.find("saslTokenProvider", &[Meta, Auth]).choice(&[("bearer", false), ("aws_msk_iam", true)])?;
     let modes = ["none", "plaintext", "scram_sha256", "scram_sha512", "oauthbearer", "aws_msk_iam", "gssapi"];
     let mode = settings.find("sasl", &[Meta, Auth]).choice(&modes.map(|mode| (mode, mode)))?;
     let user = || settings.parameter("username").credential();
@@ -174,6 +176,10 @@ impl Group {
             let [commit, first, end] = [commits, &firsts, &ends].map(|offsets| offsets.get(&partition).copied());
             Some((partition, Offsets { commit: Some(commit?).filter(|commit| *commit >= 0), first: first?, end: end? }))
         };
-        partitions.into_iter().map(offsets).collect::<Option<_>>().context("a broker left a partition out of its answer")
+        partitions
+            .into_iter()
+            .map(offsets)
+            .collect::<Option<_>>()
+            .context("a broker left a partition out of its answer")
     }
 }

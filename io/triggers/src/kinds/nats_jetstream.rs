@@ -32,17 +32,27 @@ struct Consumer {
 
 pub fn define(settings: &Settings) -> Result<Definition> {
     let (stream, name) = (settings.get("stream").required()?, settings.get("consumer").required()?.into());
-    let metric = settings.metric(format!("nats-jetstream-{stream}"), ["lagThreshold", "activationLagThreshold"], Some(10.0))?;
+    let metric =
+        settings.metric(format!("nats-jetstream-{stream}"), ["lagThreshold", "activationLagThreshold"], Some(10.0))?;
     let scheme = if settings.get("useHttps").flag(false)? { "https" } else { "http" };
     let account = settings.find("accountID", &[Auth, Meta]).or(settings.find("account", &[Auth, Meta]));
     let account = account.text().unwrap_or("$G").into();
     let endpoint = settings.find("natsServerMonitoringEndpoint", &[Auth, Meta]);
-    let url = endpoint.read_secret("host:port", |text| Url::parse(&format!("{scheme}://{text}")).ok().filter(|_| !text.contains("://")))?;
+    let url = endpoint.read_secret("host:port", |text| {
+        Url::parse(&format!("{scheme}://{text}")).ok().filter(|_| !text.contains("://"))
+    })?;
     Ok(Definition {
         metric,
         server: url.address().to_string(),
         timeout: settings.timeout(LONG_TIMEOUT)?,
-        source: Box::new(Consumer { url, tls: settings.tls()?, account, stream: stream.into(), name, leader: Mutex::default() }),
+        source: Box::new(Consumer {
+            url,
+            tls: settings.tls()?,
+            account,
+            stream: stream.into(),
+            name,
+            leader: Mutex::default(),
+        }),
     })
 }
 

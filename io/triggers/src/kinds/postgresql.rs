@@ -88,8 +88,11 @@ fn options(settings: &Settings) -> Result<Options> {
             }
         });
     }
-    let mut options = Options::from([("password".into(), settings.find("password", &[Auth, Env]).owned().unwrap_or_default())]);
-    for (key, option) in [("host", "host"), ("port", "port"), ("userName", "user"), ("dbName", "dbname"), ("sslmode", "sslmode")] {
+    let mut options =
+        Options::from([("password".into(), settings.find("password", &[Auth, Env]).owned().unwrap_or_default())]);
+    for (key, option) in
+        [("host", "host"), ("port", "port"), ("userName", "user"), ("dbName", "dbname"), ("sslmode", "sslmode")]
+    {
         options.insert(option.into(), settings.find(key, &[Auth, Meta]).required()?.into());
     }
     Ok(options)

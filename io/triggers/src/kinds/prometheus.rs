@@ -90,7 +90,11 @@ impl Source for Query {
         if let Some(gap) = gap(&answer) {
             bail!(gap);
         }
-        ensure!(answer.series.len() <= 1, "the query gave {} series; make them one, as with sum()", answer.series.len());
+        ensure!(
+            answer.series.len() <= 1,
+            "the query gave {} series; make them one, as with sum()",
+            answer.series.len()
+        );
         let points = answer.series.into_iter().flat_map(|series| series.points);
         Ok(Some(points.filter(|(_, value)| value.is_finite()).collect()))
     }

@@ -57,7 +57,8 @@ pub fn define(settings: &Settings) -> Result<Definition> {
     let activation = settings.get("activationValue").number_or(0.0)?;
     let only_ready = settings.get("excludeUnacknowledged").flag(false)?;
     let uses_regex = settings.get("useRegex").flag(false)?;
-    let (operation, page_size) = (settings.get("operation").choice(&Operation::NAMES)?, settings.get("pageSize").count(100)?);
+    let (operation, page_size) =
+        (settings.get("operation").choice(&Operation::NAMES)?, settings.get("pageSize").count(100)?);
     let timeout = settings.timeout(LONG_TIMEOUT)?;
 
     let mut url = settings.find("host", &[Meta, Auth, Env]).read_secret(
@@ -65,7 +66,8 @@ pub fn define(settings: &Settings) -> Result<Definition> {
         |text| Url::parse(text).ok().filter(|url| ["amqp", "amqps", "http", "https"].contains(&url.scheme.as_str())),
     )?;
     let is_http = url.scheme.starts_with("http");
-    let protocol = settings.find("protocol", &[Meta, Auth]).choice(&[("auto", is_http), ("amqp", false), ("http", true)])?;
+    let protocol =
+        settings.find("protocol", &[Meta, Auth]).choice(&[("auto", is_http), ("amqp", false), ("http", true)])?;
     ensure!(protocol == is_http, "protocol does not match the scheme of host");
     let [user, password] = ["username", "password"].map(|key| settings.find(key, &[Auth, Env]));
     if user.text().or(password.text()).is_some() {
@@ -81,7 +83,10 @@ pub fn define(settings: &Settings) -> Result<Definition> {
         let path = format!("{}/api/queues/{}", prefix.trim_end_matches('/'), escape(&vhost));
         let mut url = Url { path, query: None, ..url }.with("columns", COLUMNS);
         url = if uses_regex {
-            url.with("page", "1").with("use_regex", "true").with("name", queue).with("page_size", &page_size.to_string())
+            url.with("page", "1")
+                .with("use_regex", "true")
+                .with("name", queue)
+                .with("page_size", &page_size.to_string())
         } else {
             url.join(&escape(queue))
         };

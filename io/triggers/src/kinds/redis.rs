@@ -57,7 +57,9 @@ pub fn define_stream(settings: &Settings, form: Form) -> Result<Definition> {
 fn define(settings: &Settings, form: Form, name: &str, figure: Figure) -> Result<Definition> {
     let (timeout, database) = (settings.timeout(LONG_TIMEOUT)?, settings.get("databaseIndex").count(0)?);
     let is_encrypted = settings.get("enableTLS").flag(false)? | settings.parameter("tls").is_enabled()?;
-    let mut tls = settings.tls_from(["ca", if settings.parameter("Cert").text().is_some() { "Cert" } else { "cert" }, "key"]).map(Some)?;
+    let mut tls = settings
+        .tls_from(["ca", if settings.parameter("Cert").text().is_some() { "Cert" } else { "cert" }, "key"])
+        .map(Some)?;
     tls.take_if(|_| !is_encrypted);
     let [user, password] = ["username", "password"].map(|key| settings.find(key, &[Meta, Env, Auth]).owned());
     let login = Login { tls, user, password, database: if form == Form::Cluster { 0 } else { database } };
@@ -76,7 +78,12 @@ fn define(settings: &Settings, form: Form, name: &str, figure: Figure) -> Result
         }
     };
     let redis = Redis { topology, login };
-    Ok(Definition { metric: None, server: redis.name(), timeout, source: Box::new(Key { redis, name: name.into(), figure }) })
+    Ok(Definition {
+        metric: None,
+        server: redis.name(),
+        timeout,
+        source: Box::new(Key { redis, name: name.into(), figure }),
+    })
 }
 
 /// At least one.
@@ -149,7 +156,8 @@ mod commands {
             if length == 0 {
                 return Ok(Reading::of(0.0));
             }
-            let groups: Vec<BTreeMap<String, Value>> = self.redis.get(cx, cmd("XINFO").arg("GROUPS").arg(&self.name)).await?;
+            let groups: Vec<BTreeMap<String, Value>> =
+                self.redis.get(cx, cmd("XINFO").arg("GROUPS").arg(&self.name)).await?;
             let name = Value::BulkString(group.into());
             let Some(mut group) = groups.into_iter().find(|group| group.get("name") == Some(&name)) else {
                 return Ok(Reading::of(length as f64));
@@ -160,7 +168,8 @@ mod commands {
             // Redis does not know the lag once an entry ahead of the group has been deleted.
             let mut last: String = decode(group.remove("last-delivered-id").unwrap_or_default())?;
             for pages in 0..MOST_PAGES {
-                let range = cmd("XRANGE").arg(&self.name).arg(format!("({last}")).arg("+").arg("COUNT").arg(PAGE).clone();
+                let range =
+                    cmd("XRANGE").arg(&self.name).arg(format!("({last}")).arg("+").arg("COUNT").arg(PAGE).clone();
                 let page: Vec<Vec<Value>> = self.redis.get(cx, &range).await?;
                 if page.len() < PAGE {
                     return Ok(Reading::of((pages * PAGE + page.len()) as f64));

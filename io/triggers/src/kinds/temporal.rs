@@ -30,7 +30,8 @@ pub fn define(settings: &Settings) -> Result<Definition> {
     ensure!(!counts_running, "metadata.includeRunningWorkflowCount is not supported; raise cooldownPeriod instead");
     let listed = settings.get("queueTypes");
     let number = |name| Some(QUEUE_TYPES.iter().find(|(known, _)| *known == name)?.1);
-    let types = listed.read("supported: workflow, activity, nexus", |_| listed.list(',').into_iter().map(number).collect())?;
+    let types =
+        listed.read("supported: workflow, activity, nexus", |_| listed.list(',').into_iter().map(number).collect())?;
     let mut types = types.unwrap_or_else(Vec::new);
     if types.is_empty() {
         types.extend(QUEUE_TYPES.map(|(_, number)| number));
@@ -154,14 +155,18 @@ mod client {
             if let Some((deployment, build)) = self.version.clone() {
                 let version = Some(Version { build, deployment });
                 let question = DescribeVersion { namespace: self.namespace.clone(), version, report_stats: true };
-                let VersionDescription { mut queues } = grpc::call(cx, &self.endpoint, DESCRIBE_VERSION, question).await?;
+                let VersionDescription { mut queues } =
+                    grpc::call(cx, &self.endpoint, DESCRIBE_VERSION, question).await?;
                 queues.retain(|queue| queue.name == self.name);
                 ensure!(!queues.is_empty(), "no worker of this version has polled the task queue {:?}", self.name);
-                all.extend(queues.into_iter().filter(|queue| self.types.contains(&queue.queue_type)).map(|queue| queue.stats));
+                all.extend(
+                    queues.into_iter().filter(|queue| self.types.contains(&queue.queue_type)).map(|queue| queue.stats),
+                );
             } else {
                 for &queue_type in &self.types {
                     let queue = Some(QueueName { name: self.name.clone(), kind: NORMAL_QUEUE });
-                    let question = DescribeQueue { namespace: self.namespace.clone(), queue, queue_type, report_stats: true };
+                    let question =
+                        DescribeQueue { namespace: self.namespace.clone(), queue, queue_type, report_stats: true };
                     let QueueDescription { stats } = grpc::call(cx, &self.endpoint, DESCRIBE_QUEUE, question).await?;
                     all.push(stats);
                 }

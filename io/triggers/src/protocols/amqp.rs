@@ -65,7 +65,8 @@ impl Server for Broker {
             [short("connection_name")?, b"S".into(), long(b"podfit-hpa")],
             [short("capabilities")?, b"F".into(), long(&capabilities)],
         ];
-        let start = [long(&properties.concat().concat()), short(mechanism)?, long(response.as_bytes()), short("en_US")?];
+        let start =
+            [long(&properties.concat().concat()), short(mechanism)?, long(response.as_bytes()), short("en_US")?];
         send(&mut wire, CONTROL, CONNECTION_START_OK, &start.concat()).await?;
 
         // The server's limits are accepted. Heartbeats are turned off, since nothing runs between reads to send them.

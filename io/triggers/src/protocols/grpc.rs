@@ -75,7 +75,12 @@ where
 }
 
 /// Calls a `method` that answers with a stream. Only connecting is bounded, since a server may long stay silent.
-pub async fn stream<Q, A>(cx: &Context<'_>, endpoint: &Endpoint, method: &'static str, question: Q) -> Result<Streaming<A>>
+pub async fn stream<Q, A>(
+    cx: &Context<'_>,
+    endpoint: &Endpoint,
+    method: &'static str,
+    question: Q,
+) -> Result<Streaming<A>>
 where
     Q: Message + 'static,
     A: Message + Default + 'static,
@@ -121,7 +126,8 @@ async fn channel(cx: &Context<'_>, endpoint: &Endpoint, purpose: Purpose) -> Res
     if let Some(tls) = tls {
         let mut config = tls.config(CHECKS)?;
         config.alpn_protocols = vec![b"h2".into()];
-        stream = secure(stream, tls_name.as_ref().unwrap_or(&address.host), &config.into()).await.with_context(failed)?;
+        stream =
+            secure(stream, tls_name.as_ref().unwrap_or(&address.host), &config.into()).await.with_context(failed)?;
     }
     let mut builder = Builder::new(TokioExecutor::new());
     builder.timer(TokioTimer::new()).keep_alive_interval(PING_INTERVAL);

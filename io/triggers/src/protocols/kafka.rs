@@ -201,7 +201,12 @@ impl Broker<'_> {
     }
 
     /// The offsets at [`END`] or [`FIRST`] of `partitions`, which this broker must lead.
-    pub async fn offsets(&self, cx: &Context<'_>, partitions: &[Partition], at: i64) -> Result<BTreeMap<Partition, i64>> {
+    pub async fn offsets(
+        &self,
+        cx: &Context<'_>,
+        partitions: &[Partition],
+        at: i64,
+    ) -> Result<BTreeMap<Partition, i64>> {
         let (as_a_consumer, read_uncommitted) = (-1, 0);
         let mut request = Vec::new();
         request.put_i32(as_a_consumer);

@@ -92,7 +92,8 @@ fn all_files_state_one_version_and_another_tag_is_refused() {
     let check = |tag: &str| make(&scratch_dir("release")).args(["release-check", &format!("TAG={tag}")]).output();
     let own = check(&format!("v{VERSION}")).unwrap();
     assert!(own.status.success(), "{}", String::from_utf8_lossy(&own.stderr));
-    for (tag, cause) in [("v99.0.0", "Chart.yaml needs the line: appVersion: 99.0.0"), (VERSION, "must be like v1.2.3")] {
+    for (tag, cause) in [("v99.0.0", "Chart.yaml needs the line: appVersion: 99.0.0"), (VERSION, "must be like v1.2.3")]
+    {
         let other = check(tag).unwrap();
         assert!(!other.status.success() && String::from_utf8_lossy(&other.stderr).contains(cause), "{tag}");
     }

@@ -57,7 +57,9 @@ fn upgrade_and_roll_back(history: History) {
         ns.list("vpacheckpoint").iter().for_each(|checkpoint| ns.delete("vpacheckpoint", checkpoint.name()));
     }
     helm(&cluster, &["upgrade", "podfit", path(&package_chart()), "--reuse-values"]);
-    let image = &cluster.within("podfit").get("deployment", "podfit-updater")["spec"]["template"].container("updater")["image"].clone();
+    let image = &cluster.within("podfit").get("deployment", "podfit-updater")["spec"]["template"].container("updater")
+        ["image"]
+        .clone();
     assert_eq!(image.text(), format!("{IMAGE}:{}", env!("CARGO_PKG_VERSION")));
     before = assert_carries_on(&ns, &new_binaries, &volume(), &before);
 
@@ -148,7 +150,8 @@ fn fill(ns: &Namespace) {
 /// Gives the ScaledObject a schedule that is always active, and waits until its Deployment follows.
 fn scale_to(ns: &Namespace, replicas: usize) {
     let schedule = |start, end| {
-        let metadata = json!({ "timezone": "UTC", "start": start, "end": end, "desiredReplicas": replicas.to_string() });
+        let metadata =
+            json!({ "timezone": "UTC", "start": start, "end": end, "desiredReplicas": replicas.to_string() });
         json!({ "type": "cron", "metadata": metadata })
     };
     let triggers = [schedule("0 0 * * *", "0 18 * * *"), schedule("0 12 * * *", "0 6 * * *")];

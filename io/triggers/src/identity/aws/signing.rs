@@ -31,7 +31,8 @@ impl Account {
         let reply = cx.send(request, &Tls::default(), SMALL_REPLY).await?;
         // Only the kind of error: the message about a wrong signature repeats the session token.
         if !reply.response.status.is_success()
-            && let Some(kind) = serde_json::from_slice::<Value>(&reply.response.body).unwrap_or_default()["__type"].as_str()
+            && let Some(kind) =
+                serde_json::from_slice::<Value>(&reply.response.body).unwrap_or_default()["__type"].as_str()
         {
             bail!("AWS answered {}: {}", reply.response.status, kind.rsplit('#').next().unwrap_or_default());
         }
@@ -60,7 +61,8 @@ impl Account {
             Login::Keys(keys) => Ok(keys.clone()),
             Login::Worker { role, external_id } => {
                 let (region, domain) = (&self.region, self.domain());
-                let names = |service| [format!("{service}.{region}.{domain}"), format!("{service}-fips.{region}.{domain}")];
+                let names =
+                    |service| [format!("{service}.{region}.{domain}"), format!("{service}-fips.{region}.{domain}")];
                 check_recipient(cx, host, is_encrypted, &services.iter().flat_map(names).collect::<Vec<_>>())?;
                 self.worker_keys(cx, role.as_deref(), external_id.as_deref()).await
             }

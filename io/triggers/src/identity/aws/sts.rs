@@ -18,7 +18,12 @@ use crate::protocols::xml;
 type Lease = (Keys, Duration);
 
 impl Account {
-    pub(super) async fn worker_keys(&self, cx: &Context<'_>, role: Option<&str>, external_id: Option<&str>) -> Result<Keys> {
+    pub(super) async fn worker_keys(
+        &self,
+        cx: &Context<'_>,
+        role: Option<&str>,
+        external_id: Option<&str>,
+    ) -> Result<Keys> {
         let fetch = async {
             let Some(role) = role else { return self.own_keys(cx).await };
             // The role may trust the worker's ServiceAccount directly, or else the worker's own role.
@@ -79,7 +84,11 @@ impl Account {
         let document = xml::parse(&reply.response.body)?;
         let field = |name| xml::text(document.root(), name);
         if !reply.response.status.is_success() {
-            bail!("STS answered {}: {}; check the role's trust policy", reply.response.status, field("Code").unwrap_or(""));
+            bail!(
+                "STS answered {}: {}; check the role's trust policy",
+                reply.response.status,
+                field("Code").unwrap_or("")
+            );
         }
         let keys = Keys {
             id: field("AccessKeyId")?.into(),

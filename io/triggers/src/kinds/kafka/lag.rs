@@ -106,7 +106,12 @@ mod tests {
     /// A commit, the first offset and the end.
     type Row = (Option<i64>, i64, i64);
 
-    fn read_at(metadata: &[(&str, &str)], rows: &[Row], standstills: &mut Standstills, millisecond: i64) -> (f64, bool) {
+    fn read_at(
+        metadata: &[(&str, &str)],
+        rows: &[Row],
+        standstills: &mut Standstills,
+        millisecond: i64,
+    ) -> (f64, bool) {
         let rules = Rules::read(&Settings::unresolved(&map(metadata), false)).unwrap();
         let offsets = rows.iter().map(|&(commit, first, end)| Offsets { commit, first, end });
         let partitions = (0..).map(|number| ("topic".to_owned(), number)).zip(offsets).collect();
@@ -150,7 +155,8 @@ mod tests {
     #[test]
     fn q5_a_partition_is_stuck_only_after_a_polling_interval() {
         let (metadata, mut seen) = ([("lagThreshold", "100"), ("excludePersistentLag", "true")], Standstills::new());
-        let rows = |at, lag| [(Some(at), 0, at + lag), (Some(at), 0, at + lag), (Some(0), 0, 9000), (Some(at), 0, at + lag)];
+        let rows =
+            |at, lag| [(Some(at), 0, at + lag), (Some(at), 0, at + lag), (Some(0), 0, 9000), (Some(at), 0, at + lag)];
         assert_eq!(read_at(&metadata, &rows(0, 50), &mut seen, 0), (400.0, true));
         assert_eq!(read_at(&metadata, &rows(500, 50), &mut seen, 30_000), (150.0, true));
         assert_eq!(read_at(&metadata, &rows(500, 50), &mut seen, 30_010), (150.0, true));
