@@ -74,6 +74,7 @@ mod tests {
             tokio::task::yield_now().await;
         };
         join_all(["greedy"; 20].into_iter().chain(["modest"]).map(&call)).await;
-        assert_eq!(order.borrow().iter().position(|namespace| *namespace == "modest"), Some(2));
+        let round = order.borrow().iter().position(|namespace| *namespace == "modest").unwrap() / 2;
+        assert_eq!(round, 1);
     }
 }

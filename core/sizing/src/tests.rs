@@ -3,10 +3,13 @@
 mod disruption;
 mod driver;
 mod fit;
+mod explained;
 mod harm;
+mod harm_simulation;
 mod memory;
 mod no_effect;
 mod placement;
+mod placement_simulation;
 mod program;
 mod recovery;
 mod restore;

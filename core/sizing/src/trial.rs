@@ -17,5 +17,5 @@ pub use known::KnownSizes;
 pub(crate) use known::RequestCeiling;
 pub use record::{Failure, Record, Sign, Trial, Verdict};
 pub use review::Finding;
-pub(crate) use review::{Member, Review};
+pub(crate) use review::{AtCpuLimit, Member, Review};
 pub(crate) use sizes::{is_below, lowers_limit};

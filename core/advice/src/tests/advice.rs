@@ -177,7 +177,10 @@ fn a_pod_that_the_adaptive_model_made_small_is_not_evicted_when_it_cannot_grow_b
         let mut scene = Scene::annotated(json!({"podfit.io/model": "adaptive"}));
         scene.apply(
             Kind::Node,
-            json!({"metadata": {"name": "spare"}, "status": {"allocatable": {"cpu": "8", "memory": "8Gi"}}}),
+            json!({"metadata": {"name": "spare"}, "status": {
+                "allocatable": {"cpu": "8", "memory": "8Gi", "pods": "110"},
+                "conditions": [{"type": "Ready", "status": "True"}],
+            }}),
         );
         scene.run(HOUR, 2000, GI);
         let mut pod = running(&container("app", ["200m", "1293Mi"]));

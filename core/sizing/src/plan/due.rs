@@ -190,8 +190,14 @@ impl Planner<'_> {
             let in_ratio = new_limit.scale(old.request(resource).milli(), new.request(resource).milli()).max(new_limit);
             let is_boosted = resource == Resource::Cpu
                 && (container.before_boost.is_some() || self.keeps_boost(pod, container, resource));
-            if is_boosted || in_ratio >= old_limit || share(in_ratio, old_limit) < self.update.pod_update_threshold {
+            if is_boosted || in_ratio >= old_limit {
                 return false;
+            }
+            // Floors move a little all the time, so a small step is taken only if it is the last one.
+            if share(in_ratio, old_limit) < self.update.pod_update_threshold {
+                let is_held = size.notes.iter().any(|note| (note.container, note.resource) == (index, resource));
+                let in_template_ratio = self.sizer.limit_in_ratio(pod, container, resource);
+                return !is_held && in_template_ratio.scale_up(101, 100) < old_limit && is_free();
             }
             let follows_trials = || {
                 let record = self.sizer.record(pod, container);

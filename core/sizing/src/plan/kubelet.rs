@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use podfit_api::duration::{after, elapsed, readable};
-use podfit_api::slim::{LastResize, Pod, ResizeState};
+use podfit_api::slim::{LastResize, Pod, Qos, ResizeState};
 use podfit_api::{ByResource, Resources};
 
 use super::marks::{last_resize, last_resize_mark, refusal_mark, specs};
@@ -118,7 +118,7 @@ impl<'a> Planner<'a> {
             let running = container.current();
             if new.limits.memory.is_some() && new.limits.memory < running.limits.memory {
                 // In a Guaranteed pod the request must stay equal to the limit.
-                if new.requests.memory == new.limits.memory && running.requests.memory == running.limits.memory {
+                if pod.qos() == Qos::Guaranteed {
                     new.requests.memory = running.requests.memory;
                 }
                 new.limits.memory = running.limits.memory;

@@ -170,7 +170,7 @@ impl<'a> Planner<'a> {
         let restarts = pod.restarts_for(|index| size.resources[index]);
         let mut allowed = self.check_reverts(pod, due);
         if restarts && allowed.is_ok() {
-            allowed = self.charge(pod, Disruption::Restart, due.cause);
+            allowed = self.check_turn(pod, size, due).and_then(|()| self.charge(pod, Disruption::Restart, due.cause));
         }
         if let Err(hold) = allowed {
             return Step::Hold(hold.of(&change));

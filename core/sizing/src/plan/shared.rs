@@ -23,6 +23,7 @@ pub(crate) use self::in_flight::UNKNOWN_RESULT;
 use super::step::Step;
 use super::wave::Outcome;
 use crate::settings::UpdateSettings;
+use crate::trial::AtCpuLimit;
 
 /// None of it is stored. What a new leader needs, it reads from the pods and the VPAs.
 #[derive(Clone, Debug, Default)]
@@ -136,7 +137,7 @@ impl SharedState {
         self.in_flight.reverted_resize(pod)
     }
 
-    pub(super) fn is_at_cpu_limit(&self, pod: &Pod, container: &Container, now: Timestamp) -> bool {
-        self.cpu_use.is_at_limit(pod, container, now)
+    pub(super) fn at_cpu_limit(&self, pod: &Pod, container: &Container, now: Timestamp) -> AtCpuLimit {
+        self.cpu_use.at_limit(pod, container, now)
     }
 }

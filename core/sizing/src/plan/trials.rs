@@ -11,7 +11,7 @@ use podfit_api::{ByResource, Resource, Resources};
 use super::change::Due;
 use super::planner::{Case, Planner};
 use super::step::{Cause, Hold, Reason, Step};
-use crate::size::Cap;
+use crate::size::{Cap, Size};
 use crate::trial::{Finding, Member, Review, Trial, failed_again, lowers_limit, unready_since};
 
 /// After a change to what new pods get, an eviction waits this long for the webhook's watch to bring it.
@@ -40,7 +40,7 @@ impl<'a> Planner<'a> {
         let mut review = Review {
             now,
             trial_period: self.update.trial_period,
-            is_at_cpu_limit: &|pod, container| self.facts.fleet.is_at_cpu_limit(pod, container, now),
+            at_cpu_limit: &|pod, container| self.facts.fleet.at_cpu_limit(pod, container, now),
             findings: Vec::new(),
             wake: None,
             cpu_interval: None,
@@ -59,6 +59,13 @@ impl<'a> Planner<'a> {
             && case.pod.ready_since().is_some()
             && !case.pod.is_resizing()
             && self.sizer.known.trials().next().is_none()
+            && !self.awaits_new_pod()
+    }
+
+    /// Whether the workload is about to create a pod. That pod will be a trial, so no other may become one.
+    fn awaits_new_pod(&self) -> bool {
+        let replicas = self.sizer.space.workload(&self.sizer.target).and_then(|workload| workload.replicas);
+        replicas > Some(self.sizer.pods.iter().filter(|pod| pod.is_live()).count() as u32)
     }
 
     /// Whether these limits have yet to pass a trial. A cut that a LimitRange demands needs none.
@@ -97,14 +104,23 @@ impl<'a> Planner<'a> {
             self.plan.wake_at(told);
             return Err(Reason::OnTrial.because("the webhook is being told of the size that failed"));
         }
-        let Some((_, trial)) = self.sizer.known.trials().next() else { return Ok(()) };
-        let mut sizes = pod.containers.iter().zip(&case.replacement.resources);
+        self.check_turn(pod, &case.replacement, due)
+    }
+
+    /// A change that stops a container waits for the trial of another pod, so that it is made only once.
+    pub(super) fn check_turn(&self, pod: &Pod, size: &Size, due: &Due) -> Result<(), Hold> {
+        let mut sizes = pod.containers.iter().zip(&size.resources);
         let is_affected =
-            case.replacement.has_note(Cap::OnTrial) || sizes.any(|(it, size)| self.needs_trial(pod, it, size));
-        if !is_affected || due.cause.is_urgent() || (due.grows && trial.pod.is_some()) {
+            size.has_note(Cap::OnTrial) || sizes.any(|(it, size)| self.needs_trial(pod, it, size));
+        if !is_affected || due.cause.is_urgent() {
             return Ok(());
         }
-        let tried_by = trial.pod.as_ref().map_or("another pod".into(), |pod| format!("pod {pod}"));
+        let trial = self.sizer.known.trials().next().map(|(_, trial)| trial);
+        let on_trial = trial.and_then(|trial| trial.pod.as_ref());
+        if (trial.is_none() && !self.awaits_new_pod()) || (due.grows && on_trial.is_some()) {
+            return Ok(());
+        }
+        let tried_by = on_trial.map_or("another pod".into(), |pod| format!("pod {pod}"));
         let period = readable(self.update.trial_period);
         Err(Reason::OnTrial.because(format!("{tried_by} must first stay healthy with a lower limit for {period}")))
     }

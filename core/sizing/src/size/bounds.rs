@@ -28,7 +28,8 @@ impl Sizer<'_> {
         let sized: Vec<_> = sized.map(|(index, _)| index).collect();
         let mut slots: Vec<_> =
             sized.iter().filter_map(|index| self.slot(pod, *index, resource, purpose, turn, size)).collect();
-        if !slots.is_empty() && !matches!(purpose, Purpose::Resize(_)) && self.ranges.refuses_total(pod, resource) {
+        let is_refused = || Resource::ALL.into_iter().any(|any| self.ranges.refuses_total(pod, any));
+        if !slots.is_empty() && !matches!(purpose, Purpose::Resize(_)) && is_refused() {
             let others = sized.into_iter().filter(|index| slots.iter().all(|slot| slot.index != *index));
             let others: Vec<_> = others.filter_map(|index| self.slot_without_target(pod, index, resource)).collect();
             slots.extend(others);

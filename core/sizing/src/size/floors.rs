@@ -77,12 +77,13 @@ impl Sizer<'_> {
             );
             floors.push(Floor::on_limit(Cap::LowConfidence, limit, rule));
         }
-        floors.extend(self.trial_floor(&record, resource, limit, subject));
-        if resource == Resource::Memory
-            && let Subject::Running { usage, .. } = subject
-        {
-            floors.extend(self.memory_use_floors(pod, limit, usage));
-        }
+        let memory_use = match subject {
+            Subject::Running { usage, .. } if resource == Resource::Memory => Some(usage),
+            _ => None,
+        };
+        floors.extend(memory_use.and_then(|_| self.page_cache_floor(pod, limit)));
+        floors.extend(self.trial_floor(pod, &record, resource, limit, subject));
+        floors.extend(memory_use.map(|usage| memory_use_floor(limit, usage)));
         floors
     }
 
@@ -135,7 +136,7 @@ impl Sizer<'_> {
     }
 
     /// A limit falls by at most half at a step, and below the limits that have passed only in the one pod that tries them.
-    fn trial_floor(&self, record: &Record, resource: Resource, limit: Amount, subject: Subject) -> Option<Floor> {
+    fn trial_floor(&self, pod: &Pod, record: &Record, resource: Resource, limit: Amount, subject: Subject) -> Option<Floor> {
         let period = self.known.trial_period();
         if period.is_zero() || !self.known.is_managed(self.now) {
             return None;
@@ -147,6 +148,10 @@ impl Sizer<'_> {
             let least = if matches!(subject, Subject::New) { works } else { limit };
             let rule = "no limit is lowered while pods of the workload restart or are not Ready";
             return Some(Floor::on_limit(Cap::Unhealthy, least, rule));
+        }
+        // A start often needs more than the work that follows it.
+        if matches!(subject, Subject::Running { .. }) && pod.ready_since().is_none() {
+            return Some(Floor::on_limit(Cap::OnTrial, limit, "no limit is lowered until the pod is Ready"));
         }
         let is_tried_by_eviction = || self.known.trials().any(|(_, trial)| trial.by_eviction && trial.pod.is_some());
         let least = match subject {
@@ -160,23 +165,10 @@ impl Sizer<'_> {
         Some(Floor::on_limit(Cap::OnTrial, least, rule))
     }
 
-    fn memory_use_floors(&self, pod: &Pod, limit: Amount, usage: Option<Amount>) -> impl Iterator<Item = Floor> {
-        let refused_at = pod.last_resize.as_ref().and_then(|resize| resize.memory_refused_at);
-        let refused = refused_at.filter(|at| elapsed(*at, self.now) < PAGE_CACHE_WAIT).map(|_| {
-            Floor::on_limit(
-                Cap::PageCache,
-                limit,
-                "the kubelet refused a lower limit, since it counts the page cache as used",
-            )
-        });
-        let by_usage = match usage {
-            Some(usage) => {
-                let headroom = Resource::Memory.ceil(usage.scale_up(115, 100));
-                Floor::on_limit(Cap::LiveUsage, headroom.min(limit), "a limit stays 15% above live usage")
-            }
-            None => Floor::on_limit(Cap::NoFreshUsage, limit, "a memory limit is lowered only on a fresh usage sample"),
-        };
-        refused.into_iter().chain([by_usage])
+    fn page_cache_floor(&self, pod: &Pod, limit: Amount) -> Option<Floor> {
+        let refused_at = pod.last_resize.as_ref()?.memory_refused_at?;
+        let rule = "the kubelet refused a lower limit, since it counts the page cache as used";
+        (elapsed(refused_at, self.now) < PAGE_CACHE_WAIT).then(|| Floor::on_limit(Cap::PageCache, limit, rule))
     }
 
     /// Raises a slot to its floors, and notes the highest.
@@ -234,5 +226,15 @@ impl Sizer<'_> {
         let upper_bound =
             self.vpa.recommendation(&container.name).and_then(|figures| figures.upper_bound.get(resource));
         self.known.is_managed(self.now) || !self.mode().evicts() || upper_bound.is_none_or(|upper| request <= upper)
+    }
+}
+
+fn memory_use_floor(limit: Amount, usage: Option<Amount>) -> Floor {
+    match usage {
+        Some(usage) => {
+            let headroom = Resource::Memory.ceil(usage.scale_up(115, 100));
+            Floor::on_limit(Cap::LiveUsage, headroom.min(limit), "a limit stays 15% above live usage")
+        }
+        None => Floor::on_limit(Cap::NoFreshUsage, limit, "a memory limit is lowered only on a fresh usage sample"),
     }
 }

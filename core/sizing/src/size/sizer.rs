@@ -155,6 +155,12 @@ impl<'a> Sizer<'a> {
         wanted[0]
     }
 
+    /// The limit that has the template's ratio to the container's present request.
+    pub(crate) fn limit_in_ratio(&self, pod: &Pod, container: &Container, resource: Resource) -> Amount {
+        let template = self.ranges.with_defaults(self.template(pod, container));
+        Slot::new(0, resource, template).limit_for(container.current().request(resource))
+    }
+
     /// The highest limit that the namespace's LimitRanges allow a container.
     pub(crate) fn highest_limit(&self, resource: Resource) -> Option<Amount> {
         self.ranges.container[resource].max.into_iter().chain(self.ranges.pod[resource].max).min()

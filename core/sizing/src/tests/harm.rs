@@ -157,7 +157,11 @@ fn in_mode_initial_new_pods_are_the_trial_and_nothing_is_evicted() {
         (vec!["1Gi".into(), "512Mi".into()], 0)
     );
     assert!(site.condition("UpdateHeld").unwrap().message.contains("delete the pod"));
-    assert_eq!(site.scene.admitted().spec.readable(Memory), "250Mi/1Gi");
+    assert_eq!(site.scene.admitted().spec.readable(Memory), "1Gi/1Gi");
+
+    site.scene.pods.remove(1);
+    site.idle(MINUTE * 12);
+    assert_eq!(site.scene.admitted().spec.readable(Memory), "250Mi/1Gi", "the limit was the cause, not the request");
 }
 
 #[test]
@@ -314,7 +318,7 @@ fn a_kill_of_the_updater_at_any_point_loses_no_trial_and_no_failure() {
             site.idle(MINUTE * 3);
             assert!(all_ready(&site.scene), "{mode}, after {calls} calls: {}", site.describe());
             assert_eq!(limits(&site, Memory), ["1Gi"; 3], "{mode}, after {calls} calls: {}", site.describe());
-            assert_eq!(site.reason("RolledBack"), "Restart");
+            assert_eq!(site.reason("RolledBack"), "Restart", "{mode}, after {calls} calls: {}", site.describe());
         }
     }
 }

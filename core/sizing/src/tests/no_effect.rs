@@ -153,12 +153,15 @@ fn a_cpu_limit_that_the_kubelet_does_not_enforce_leaves_no_resize_open() {
 
 #[test]
 fn a_crashing_pod_is_evicted_under_a_pdb_that_needs_no_healthy_pod() {
-    let mut scene = Scene::new("Recreate", 2, "100m", "256Mi/256Mi");
-    scene.pdb = Some(0);
-    scene.kill(0, true);
-    scene.recommend("100m", "100Mi..356Mi..1Gi");
-    scene.act();
-    assert_eq!(scene.evictions, 1);
+    for (allowed, evictions) in [(1, 1), (0, 0)] {
+        let mut scene = Scene::new("Recreate", 2, "100m", "256Mi/256Mi");
+        let status = json!({ "currentHealthy": allowed, "desiredHealthy": 0, "disruptionsAllowed": allowed });
+        scene.put("PodDisruptionBudget", "guard", json!({ "spec": { "selector": {} }, "status": status }));
+        scene.kill(0, true);
+        scene.recommend("100m", "100Mi..356Mi..1Gi");
+        scene.act();
+        assert_eq!(scene.evictions, evictions);
+    }
 }
 
 #[test]

@@ -69,15 +69,21 @@ fn the_largest_node_is_a_ceiling_though_no_node_matches() {
 
 #[test]
 fn room_that_another_vpas_replacement_will_take_is_not_counted_on() {
-    let mut scene = Scene::new("Recreate", 2, "100m", "1Gi");
-    scene.add_node("node", "8", "4Gi");
-    scene.recommend("100m", "3Gi");
-    let plan = scene.plan();
-    assert!(matches!(plan.steps[0].1, Step::Evict { .. }));
-    let mut other = (*scene.observe()).clone();
-    other.metadata.name = Some("other".into());
-    scene.fleet.share_claims(&other, &plan.ledger);
-    assert!(scene.plan().steps[1..].iter().all(|(_, step)| step.hold().unwrap().reason == Reason::NoRoom));
+    for (is_claimed, evictions) in [(false, 1), (true, 0)] {
+        let mut scene = Scene::new("Recreate", 3, "100m", "1Gi");
+        scene.add_node("node", "8", "5Gi");
+        scene.recommend("100m", "3Gi");
+        if is_claimed {
+            let mut plan = scene.plan();
+            assert!(matches!(plan.steps[0].1, Step::Evict { .. }));
+            let mut other = (*scene.observe()).clone();
+            other.metadata.name = Some("other".into());
+            scene.fleet.share_claims(&other, &std::mem::take(&mut plan.ledger));
+            assert!(scene.plan().steps[1..].iter().all(|(_, step)| step.hold().unwrap().reason == Reason::NoRoom));
+        }
+        let planned = scene.plan().steps.into_iter().filter(|(_, step)| matches!(step, Step::Evict { .. }));
+        assert_eq!(planned.filter(|(pod, _)| !is_claimed || &*pod.meta.name != "web-001").count(), evictions);
+    }
 }
 
 #[test]

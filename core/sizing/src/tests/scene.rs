@@ -20,6 +20,11 @@ use crate::{Settings, UpdateSettings, admit, plan};
 pub const MINUTE: Duration = Duration::from_secs(60);
 pub const HOUR: Duration = Duration::from_secs(3600);
 
+/// How many runs a simulation makes. `PODFIT_SEEDS` sets another number.
+pub fn seeds(usual: u64) -> u64 {
+    std::env::var("PODFIT_SEEDS").map_or(usual, |count| count.parse().unwrap())
+}
+
 pub fn amount(text: &str) -> Amount {
     text.parse().unwrap()
 }

@@ -45,7 +45,7 @@ struct Run {
 
 #[test]
 fn the_promises_hold_through_weeks_of_trouble_and_steady_load_ends_in_rest() {
-    let seeds = std::env::var("PODFIT_SEEDS").map_or(12, |count| count.parse().unwrap());
+    let seeds = seeds(12);
     let (mut evictions, mut resizes) = (0, 0);
     for seed in 0..seeds {
         let mut run = Run::new(seed);

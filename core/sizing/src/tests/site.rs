@@ -42,6 +42,7 @@ impl Site {
 
     pub fn as_configured(mut scene: Scene, program: Program) -> Self {
         scene.pass(MINUTE);
+        scene.pods.iter_mut().for_each(|pod| pod.usage = Some(program.memory));
         Self {
             driver: Driver::new(&mut scene),
             kubelet: Kubelet::adopting(&scene),

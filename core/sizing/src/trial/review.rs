@@ -9,7 +9,7 @@ mod members;
 mod verdict;
 
 pub use members::Finding;
-pub(crate) use members::{Member, Review};
+pub(crate) use members::{AtCpuLimit, Member, Review};
 
 use std::time::Duration;
 

@@ -9,6 +9,8 @@ use podfit_api::duration::elapsed;
 use podfit_api::slim::{Container, Pod};
 use podfit_api::{Amount, Resource};
 
+use crate::trial::AtCpuLimit;
+
 /// Use counts as staying at the limit when two samples this far apart show it, and none between them denies it.
 const SUSTAINED: Duration = Duration::from_secs(5);
 /// Samples that are further apart than this are not one stretch.
@@ -62,13 +64,15 @@ impl CpuUse {
         true
     }
 
-    pub fn is_at_limit(&self, pod: &Pod, container: &Container, now: Timestamp) -> bool {
-        !self.0.is_empty()
-            && self.0.get(&key(pod, container)).is_some_and(|stretch| {
-                container.current().limit(Resource::Cpu) == Some(stretch.limit)
-                    && elapsed(stretch.first, stretch.last) >= SUSTAINED
-                    && elapsed(stretch.last, now) <= LONGEST_GAP
-            })
+    pub fn at_limit(&self, pod: &Pod, container: &Container, now: Timestamp) -> AtCpuLimit {
+        let is_current = |stretch: &&Stretch| {
+            container.current().limit(Resource::Cpu) == Some(stretch.limit) && elapsed(stretch.last, now) <= LONGEST_GAP
+        };
+        match self.0.get(&key(pod, container)).filter(is_current) {
+            None => AtCpuLimit::No,
+            Some(stretch) if elapsed(stretch.first, stretch.last) < SUSTAINED => AtCpuLimit::Once,
+            Some(_) => AtCpuLimit::Sustained,
+        }
     }
 
     pub fn sweep(&mut self, now: Timestamp) {

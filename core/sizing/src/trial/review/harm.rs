@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use podfit_api::duration::{after, elapsed};
 use podfit_api::{Resource, Resources};
 
-use super::members::{Finding, Member, Review, Shrunk};
+use super::members::{AtCpuLimit, Finding, Member, Review, Shrunk};
 use crate::trial::health::{began_at_this_size, has_lost_ready, unasked_exit, unready_since};
 use crate::trial::record::{Failure, Record, Sign, Verdict, trouble_resolution};
 use crate::trial::sizes::{is_below, less, limits_of};
@@ -133,9 +133,11 @@ impl Review<'_> {
             return;
         }
         let lowered_at = member.pod.last_resize.as_ref().map_or(member.pod.meta.created, |resize| resize.at);
-        let interval = if elapsed(lowered_at, self.now) < self.watch_period() { CLOSE_WATCH } else { ROUTINE_WATCH };
+        let at_limit = (self.at_cpu_limit)(member.pod, member.container);
+        let is_in_doubt = at_limit == AtCpuLimit::Once || elapsed(lowered_at, self.now) < self.watch_period();
+        let interval = if is_in_doubt { CLOSE_WATCH } else { ROUTINE_WATCH };
         self.cpu_interval = Some(self.cpu_interval.map_or(interval, |known| known.min(interval)));
-        if (self.is_at_cpu_limit)(member.pod, member.container) {
+        if at_limit == AtCpuLimit::Sustained {
             self.add_certain(record, member, Resource::Cpu, size, Sign::CpuAtLimit, self.now);
         }
     }

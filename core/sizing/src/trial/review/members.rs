@@ -20,13 +20,21 @@ const LEAST_WATCH: Duration = Duration::from_secs(10 * 60);
 pub(crate) struct Review<'a> {
     pub now: Timestamp,
     pub trial_period: Duration,
-    /// Whether a container's CPU use has been at its limit for several samples.
-    pub is_at_cpu_limit: &'a dyn Fn(&Pod, &Container) -> bool,
+    pub at_cpu_limit: &'a dyn Fn(&Pod, &Container) -> AtCpuLimit,
     pub findings: Vec<Finding>,
     /// When the next review may come to another result without any change to a pod.
     pub wake: Option<Timestamp>,
     /// How often CPU use must be read, if any CPU limit is lowered.
     pub cpu_interval: Option<Duration>,
+}
+
+/// Whether a container's CPU use is at its limit.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum AtCpuLimit {
+    No,
+    /// One sample says so.
+    Once,
+    Sustained,
 }
 
 /// News from a review, for events and metrics.
