@@ -15,6 +15,9 @@ HOST = $(shell rustc --print host-tuple)
 # Naming the target keeps the static linking away from build scripts and macros.
 BUILD_STATIC = RUSTFLAGS="-C target-feature=+crt-static" cargo build --locked --release --target $(HOST)
 
+include release/release.mk
+
+.DEFAULT_GOAL := build
 .PHONY: build demo test test-unit test-node bench bench-month fuzz lint audit generate image image-files
 
 build:

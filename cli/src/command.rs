@@ -4,7 +4,7 @@ use clap::{Parser, Subcommand};
 
 use crate::connection::Connection;
 use crate::page::Page;
-use crate::{doctor, explain, get, kubeconfig, replay, report, scan, suggest};
+use crate::{doctor, explain, get, kubeconfig, nodes, replay, replay_replicas, report, scan, suggest};
 
 /// Shows what podfit does, and why
 #[derive(Parser)]
@@ -24,7 +24,9 @@ enum Command {
     Doctor(doctor::Args),
     Suggest(suggest::Args),
     Report(report::Args),
+    Nodes(nodes::Args),
     Replay(Box<replay::Args>),
+    ReplayReplicas(Box<replay_replicas::Args>),
 }
 
 pub async fn run(Cli { command, connection }: Cli, page: &mut Page) -> anyhow::Result<()> {
@@ -36,6 +38,8 @@ pub async fn run(Cli { command, connection }: Cli, page: &mut Page) -> anyhow::R
         Command::Doctor(args) => doctor::run(&args, &connect().await?, page).await,
         Command::Suggest(args) => suggest::run(&args, &connect().await?, page).await,
         Command::Report(args) => report::run(&args, &connect().await?, page).await,
+        Command::Nodes(args) => nodes::run(&args, &connect().await?, page).await,
+        Command::ReplayReplicas(args) => replay_replicas::run(&args, &connection, page).await,
         Command::Replay(args) => {
             replay::run(&args, connection.namespace.as_deref().unwrap_or("default"), &mut std::io::stdout()).await
         }

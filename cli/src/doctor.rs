@@ -11,10 +11,11 @@ use podfit_world::Kind;
 
 use crate::connection::{Connection, Failure};
 use crate::finding::{Check, Finding, Level};
+use crate::horizontal::servable;
 use crate::page::{Data, Page, count};
 use crate::snapshot::{Options, Snapshot};
 
-/// Checks the installation and the VPAs, and exits with 1 on a fault
+/// Checks the installation, the VPAs and the horizontal autoscalers, and exits with 1 on a fault
 #[derive(clap::Args)]
 pub struct Args {
     /// Print the findings for a program
@@ -23,7 +24,8 @@ pub struct Args {
 }
 
 pub async fn run(args: &Args, connection: &Connection, page: &mut Page) -> anyhow::Result<()> {
-    let findings = examine(connection).await?;
+    let mut findings = examine(connection).await?;
+    findings.extend(servable::findings(connection).await);
     match args.output {
         Some(format) => page.data(format, &serde_json::json!({ "findings": findings }))?,
         None => page.table("", &findings.iter().flat_map(Finding::rows).collect::<Vec<_>>()),

@@ -19,9 +19,10 @@ use crate::page::{self, Cell, Page, count};
 use crate::results::Results;
 use crate::row::Row;
 use crate::selection::{Reference, Selection};
-use crate::snapshot::Snapshot;
+use crate::snapshot::{Options, Snapshot};
 use crate::state::State;
-use crate::trials;
+use crate::horizontal::Autoscalers;
+use crate::{nodes, trials};
 
 /// Shows how each figure came about, and what the updater will do next
 #[derive(clap::Args)]
@@ -29,7 +30,7 @@ use crate::trials;
     after_help = "The updater's own flags are read from the cluster. Pass one here to see what another value would do."
 )]
 pub struct Args {
-    /// A VPA, or what it sizes, such as deploy/web or pod/web-1
+    /// A VPA, hpa/NAME, so/NAME or sj/NAME; or what they scale, such as deploy/web or pod/web-1
     #[arg(value_name = "NAME")]
     name: Reference,
     /// Only this container
@@ -44,17 +45,29 @@ pub struct Args {
 pub async fn run(args: &Args, connection: &Connection, page: &mut Page) -> anyhow::Result<()> {
     // The parsed flags cannot tell a default from a value that was typed, and only the typed ones override the updater's.
     let typed: Vec<_> = std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect();
-    let mut snapshot = Snapshot::take_with_warnings(connection, &typed).await?;
     let selection = Selection { names: vec![args.name.clone()], selector: None };
-    let vpas: Vec<_> = selection.vpas(&snapshot.world, connection)?.into_iter().cloned().collect();
+    let autoscalers = Autoscalers::list(connection).await;
+    let horizontal = autoscalers.selected(&selection.names, None);
+    let waiting = nodes::waiting_pod(&args.name, connection).await;
+    let options = Options { vpas_are_optional: !horizontal.is_empty() || waiting.is_some(), updater_flags: &typed };
+    let mut snapshot = Snapshot::take_with_warnings(connection, options).await?;
+    let vpas = match selection.vpas_beside(&autoscalers, &snapshot.world, connection) {
+        Err(_) if waiting.is_some() => Vec::new(),
+        vpas => vpas?.into_iter().cloned().collect(),
+    };
+    if let Some(sentence) = waiting {
+        page.line(sentence);
+    }
     if vpas.iter().any(|vpa| snapshot.needs_scheduling_data(vpa)) {
         snapshot.add_scheduling_data(connection).await;
     }
-    for (index, vpa) in vpas.iter().enumerate() {
-        if index > 0 {
-            page.line("");
-        }
+    for vpa in &vpas {
+        page.separate();
         Explanation { args, snapshot: &snapshot, vpa }.write(page)?;
+    }
+    for summary in &horizontal {
+        page.separate();
+        summary.explain(page);
     }
     Ok(())
 }

@@ -1,15 +1,16 @@
 //! `get`: each container's figures and state, and what the VPAs have saved.
 
 use crate::connection::Connection;
+use crate::horizontal::Autoscalers;
 use crate::overview::{Layout, Overview};
 use crate::page::{Data, Page, notice};
 use crate::prices;
 use crate::results::Results;
 use crate::selection::Selection;
-use crate::snapshot::Snapshot;
+use crate::snapshot::{Options, Snapshot};
 use crate::state::State;
 
-/// Lists each container's request, usage and target, and what is being done about it
+/// Lists each container's request, usage and target, and what is being done about it; then the horizontal autoscalers
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
@@ -35,16 +36,30 @@ enum Format {
 }
 
 pub async fn run(args: &Args, connection: &Connection, page: &mut Page) -> anyhow::Result<()> {
-    let mut snapshot = Snapshot::take_with_warnings(connection, &[]).await?;
-    if args.selection.vpas(&snapshot.world, connection)?.iter().any(|vpa| snapshot.needs_scheduling_data(vpa)) {
+    let autoscalers = Autoscalers::list(connection).await;
+    let horizontal = autoscalers.selected(&args.selection.names, args.selection.selector.as_ref());
+    let options = Options { vpas_are_optional: !horizontal.is_empty(), ..Options::default() };
+    let mut snapshot = Snapshot::take_with_warnings(connection, options).await?;
+    let vpas = args.selection.vpas_beside(&autoscalers, &snapshot.world, connection)?;
+    if vpas.iter().any(|vpa| snapshot.needs_scheduling_data(vpa)) {
         snapshot.add_scheduling_data(connection).await;
     }
-    let vpas = args.selection.vpas(&snapshot.world, connection)?;
+    let vpas = args.selection.vpas_beside(&autoscalers, &snapshot.world, connection)?;
     let overview = Overview::new(&snapshot, &vpas, |vpa| State::of(&snapshot, vpa, &snapshot.plan(vpa)));
     let results = Results::of(&snapshot, &vpas, args.prices.prices());
 
     if let Some(format @ (Format::Json | Format::Yaml)) = args.output {
-        return page.data(if format == Format::Json { Data::Json } else { Data::Yaml }, &overview.json(&results));
+        let mut data = serde_json::to_value(overview.json(&results))?;
+        if !horizontal.is_empty() {
+            data["autoscalers"] = serde_json::to_value(&horizontal)?;
+        }
+        return page.data(if format == Format::Json { Data::Json } else { Data::Yaml }, &data);
+    }
+    let rows: Vec<_> = horizontal.iter().map(|summary| summary.row(connection.namespace.is_none())).collect();
+    // A program that reads the rows without headers expects only those of VPAs, unless it has named something else.
+    if vpas.is_empty() && !rows.is_empty() && (!args.no_headers || !args.selection.names.is_empty()) {
+        page.titled_table(rows, !args.no_headers);
+        return Ok(());
     }
     if vpas.is_empty() {
         let hint = match &args.selection.selector {
@@ -64,6 +79,10 @@ pub async fn run(args: &Args, connection: &Connection, page: &mut Page) -> anyho
     if headers && (args.savings || results.has_changes() || results.prices.is_some()) {
         page.line("");
         results.write_summary(page);
+    }
+    if headers && !args.savings && !rows.is_empty() {
+        page.line("");
+        page.titled_table(rows, true);
     }
     Ok(())
 }

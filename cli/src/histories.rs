@@ -41,7 +41,7 @@ impl Histories {
             let settings = recorded.unwrap_or(default_settings(vpa));
             let saved = checkpoint::restore(status, checkpoint.annotations(), &settings)
                 .map(|history| Saved { history, settings, has_own_settings: recorded.is_some() })
-                .map_err(|error| format!("the checkpoint cannot be used: {error}"))
+                .map_err(|error| format!("the checkpoint cannot be read in full: {error}"))
                 .and_then(|saved| if is_behind(&saved, vpa) { Err(BEHIND.into()) } else { Ok(saved) });
             histories.0.insert(key(vpa, &checkpoint.spec.container_name), saved);
         }

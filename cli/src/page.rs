@@ -30,6 +30,13 @@ impl Page {
         self.styled(PLAIN, text);
     }
 
+    /// An empty line, unless nothing has been written yet.
+    pub fn separate(&mut self) {
+        if !self.0.is_empty() {
+            self.line("");
+        }
+    }
+
     pub fn styled(&mut self, style: Style, text: impl Display) {
         self.table("", &[vec![Cell(style, text.to_string())]]);
     }

@@ -1,26 +1,24 @@
 //! `kubectl podfit replay`: what each model would have reserved for a history of usage.
 
-pub mod input;
-mod plot;
 mod report;
 mod score;
 mod simulate;
 mod source;
 
 use std::io::Write;
-use std::num::NonZero;
 use std::path::PathBuf;
-use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use clap::ValueEnum;
-use indicatif::ProgressBar;
 use podfit_advice::{ModelFlags, OutputFlags};
 use podfit_api::annotations::Model;
-use podfit_api::{ByResource, Selector, duration};
+use podfit_api::{ByResource, Resource, Selector, duration};
 use podfit_backfill::BackfillFlags;
 use podfit_model::{MINUTE, Seconds, UnixTime};
+
+use crate::plot::{self, Panel};
+use crate::{input, parallel};
 
 /// Compare the models on a history of usage. It needs no cluster
 #[derive(clap::Args)]
@@ -88,6 +86,20 @@ struct Run<'a> {
     requests: Vec<Vec<Request>>,
 }
 
+impl Run<'_> {
+    fn panel(&self, resource: Resource) -> Panel {
+        let (unit, size) = ByResource { cpu: ("cores", 1000.0), memory: ("GiB", (1u64 << 30) as f64) }[resource];
+        let points = &self.series.points;
+        let usage = points.iter().map(|point| point.usage[resource] / size).collect();
+        let requests = self.requests.iter().map(|all| all.iter().map(|one| one[resource] as f64 / size).collect());
+        Panel {
+            title: format!("{}: {resource}, {unit}", self.series.name),
+            times: points.iter().map(|point| point.at).collect(),
+            lines: [usage].into_iter().chain(requests).collect(),
+        }
+    }
+}
+
 impl Series {
     /// The time that one point stands for: the median gap, so that a hole in the data counts for nothing.
     fn interval(&self) -> Seconds {
@@ -112,7 +124,8 @@ pub async fn run(args: &Args, namespace: &str, out: &mut impl Write) -> anyhow::
 
     let runs = replay_all(&series, &models, args)?;
     if let Some(path) = &args.plot {
-        std::fs::write(path, plot::draw(&runs, &names)?).with_context(|| format!("cannot write {}", path.display()))?;
+        let rows: Vec<_> = runs.iter().map(|run| Resource::ALL.map(|resource| run.panel(resource))).collect();
+        plot::save(path, &rows, &[&["usage"], &names[..]].concat())?;
     }
     let text = match args.output {
         Format::Csv => report::csv(&runs[0]),
@@ -124,26 +137,11 @@ pub async fn run(args: &Args, namespace: &str, out: &mut impl Write) -> anyhow::
 
 /// Replays every series under every model, on all cores.
 fn replay_all<'a>(series: &'a [Series], models: &[Model], args: &Args) -> anyhow::Result<Vec<Run<'a>>> {
-    let progress = ProgressBar::new((series.len() * models.len()) as u64);
     let replay = |series: &'a Series| {
-        let requests = models.iter().map(|model| {
-            let requests = simulate::requests(series, *model, &args.model, &args.rounding);
-            progress.inc(1);
-            requests
-        });
-        anyhow::Ok(Run { series, requests: requests.collect::<anyhow::Result<_>>()? })
+        let requests = models.iter().map(|model| simulate::requests(series, *model, &args.model, &args.rounding));
+        Ok(Run { series, requests: requests.collect::<anyhow::Result<_>>()? })
     };
-    let share = series.len().div_ceil(thread::available_parallelism().map_or(1, NonZero::get));
-    let runs = thread::scope(|scope| {
-        let workers: Vec<_> =
-            series.chunks(share).map(|part| scope.spawn(|| part.iter().map(replay).collect::<Vec<_>>())).collect();
-        workers
-            .into_iter()
-            .flat_map(|worker| worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-            .collect()
-    });
-    progress.finish_and_clear();
-    runs
+    parallel::map(series, replay).into_iter().collect()
 }
 
 #[cfg(test)]

@@ -30,7 +30,7 @@ pub struct Args {
 }
 
 pub async fn run(args: &Args, connection: &Connection, page: &mut Page) -> anyhow::Result<()> {
-    let snapshot = Snapshot::take_with_warnings(connection, &[]).await?;
+    let snapshot = Snapshot::take_with_warnings(connection, Default::default()).await?;
     let vpas = args.selection.vpas(&snapshot.world, connection)?;
     let is_narrowed = !args.selection.names.is_empty() || args.selection.selector.is_some();
     write(&Report::new(&snapshot, &vpas, is_narrowed, connection.whole_scope(), args.prices.prices()), &args.out, page)

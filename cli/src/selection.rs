@@ -10,9 +10,13 @@ use podfit_api::vpa::Vpa;
 use podfit_world::{Kind, NamespaceIndex, World};
 
 use crate::connection::Connection;
+use crate::horizontal::Autoscalers;
 
 const VPA: &str = "VerticalPodAutoscaler";
-const SHORT_NAMES: [(&str, &str); 8] = [
+const SHORT_NAMES: [(&str, &str); 11] = [
+    ("hpa", "HorizontalPodAutoscaler"),
+    ("so", "ScaledObject"),
+    ("sj", "ScaledJob"),
     ("vpa", VPA),
     ("deploy", "Deployment"),
     ("rs", "ReplicaSet"),
@@ -113,11 +117,25 @@ impl std::fmt::Display for Reference {
 impl Selection {
     /// The chosen VPAs, by namespace and name. A name that matches none is an error.
     pub fn vpas<'a>(&self, world: &'a World, connection: &Connection) -> anyhow::Result<Vec<&'a Vpa>> {
+        self.vpas_beside(&Autoscalers::default(), world, connection)
+    }
+
+    /// The same, where a name may also be that of a horizontal autoscaler.
+    pub fn vpas_beside<'a>(
+        &self,
+        autoscalers: &Autoscalers,
+        world: &'a World,
+        connection: &Connection,
+    ) -> anyhow::Result<Vec<&'a Vpa>> {
         let is_named = |name: &Reference, vpa: &Vpa| name.selects(world.space(vpa.ns()), vpa);
-        if let Some(name) = self.names.iter().find(|name| !world.vpas().any(|vpa| is_named(name, vpa))) {
+        let mut others = self.names.iter().filter(|name| autoscalers.named(name).next().is_none());
+        if let Some(name) = others.find(|name| !world.vpas().any(|vpa| is_named(name, vpa))) {
             let mut unreadable = world.spaces().flat_map(|(_, space)| space.unreadable_vpas());
             match unreadable.find(|(meta, _)| name.names_vpa(&meta.name)) {
                 Some((_, cause)) => bail!("the VPA {name} cannot be read: {cause}"),
+                None if matches!(name.kind(), Some("HorizontalPodAutoscaler" | "ScaledObject" | "ScaledJob")) => {
+                    bail!("there is no {name} {}", connection.scope())
+                }
                 None if name.is_kind() => bail!("{name} is a kind; write {name}/NAME, or leave it out for all"),
                 None => bail!("there is no VPA for {name} {}; `kubectl podfit suggest` prints one", connection.scope()),
             }

@@ -98,8 +98,8 @@ impl Snapshot {
     }
 
     /// Takes a snapshot with histories, and tells the user what is missing from it.
-    pub async fn take_with_warnings(connection: &Connection, updater_flags: &[String]) -> anyhow::Result<Self> {
-        let mut snapshot = Self::take(connection, Options { updater_flags, ..Options::default() }, |_, _| {}).await?;
+    pub async fn take_with_warnings(connection: &Connection, options: Options<'_>) -> anyhow::Result<Self> {
+        let mut snapshot = Self::take(connection, options, |_, _| {}).await?;
         if snapshot.world.vpas().next().is_some() {
             snapshot.warn_of_gaps();
             if let Err(failure) = &snapshot.usage {

@@ -9,6 +9,7 @@
 //! | kills | an OOM kill | raises the floor and writes the status, ahead of the rate limit |
 //! | backfill | a pass | fetches earlier usage from Prometheus |
 //! | checkpoints | a pass | writes those that are due, one at a time, and collects orphans |
+//! | onboarding | a change in a namespace with the label `podfit.io/auto-vpa` | creates, updates and deletes its VPAs |
 
 mod compat;
 pub mod flags;

@@ -2,6 +2,7 @@
 
 mod gauges;
 mod quality;
+mod savings;
 
 use std::time::Instant;
 
@@ -9,6 +10,7 @@ use jiff::Timestamp;
 use podfit_api::duration::elapsed;
 use podfit_api::vpa::Vpa;
 use podfit_api::{ByResource, Resource};
+use podfit_cluster::Cache;
 use podfit_cluster::metrics::{self, Buckets, Counters, EXECUTION_BUCKETS, Gauges, Histograms, REQUEST_BUCKETS};
 use podfit_model::{Cause, Kill, Sample};
 
@@ -73,6 +75,10 @@ impl Metrics {
                 "Writes of statuses and checkpoints, and failed ones to the store",
             ),
         }
+    }
+
+    pub fn show_savings(&self, registry: &metrics::Metrics, cache: Cache) {
+        registry.collect(savings::SavingsGauges { cache, served: self.gauges.clone() });
     }
 
     pub fn took(&self, step: &str, began: Instant) {

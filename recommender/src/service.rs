@@ -3,6 +3,7 @@
 mod backfill;
 mod checkpoints;
 mod kills;
+mod onboarding;
 mod pass;
 mod signals;
 
@@ -13,7 +14,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use podfit_api::slim::WORKLOAD_KINDS;
 use podfit_api::vpa::Vpa;
-use podfit_cluster::{Cache, Events, Gate, Kind, Leader, Runtime};
+use podfit_cluster::{Cache, Events, Gate, Kind, Kinds, Leader, Runtime};
 use podfit_model::UnixTime;
 use tokio::sync::{Mutex, Notify};
 
@@ -24,6 +25,8 @@ use crate::store::{self, Store};
 use podfit_advice::VpaView;
 use podfit_advice::{Key, Record};
 use podfit_backfill::Backfill;
+
+const SCALERS: [Kind; 2] = [Kind::Hpa, Kind::ScaledObject];
 
 /// Everything runs on one thread, and no borrow of a `RefCell` is held across an `await`.
 struct Recommender {
@@ -66,6 +69,7 @@ pub async fn serve(mut flags: Flags, runtime: Runtime) -> anyhow::Result<()> {
                 () = recommender.answer_kills() => {}
                 () = recommender.run_backfill() => {}
                 () = recommender.keep_checkpoints() => {}
+                () = recommender.onboard() => {}
             }
             signals.listen(false);
             runtime.health.expect_passes(None);
@@ -109,8 +113,12 @@ impl Recommender {
 
         let signals = Arc::new(Signals::default());
         let workloads = WORKLOAD_KINDS.map(|(kind, ..)| Kind::Workload(kind));
-        let kinds = [Kind::Pod, Kind::Vpa, Kind::Node, Kind::Hpa, Kind::ScaledObject].into_iter().chain(workloads);
-        let cache = Cache::start(&runtime, &flags.scope, kinds, signals.clone().observer())?;
+        let kinds = Kinds {
+            required: [Kind::Pod, Kind::Vpa, Kind::Node].into_iter().chain(workloads).collect(),
+            optional: SCALERS.into_iter().chain([Kind::Namespace]).collect(),
+        };
+        let cache = Cache::watch(&runtime, &flags.scope, kinds, signals.clone().observer())?;
+        metrics.show_savings(&runtime.metrics, cache.clone());
         signals.clone().watch_evictions(&runtime, &flags.scope, cache.clone());
         let history_gate = runtime.health.gate("");
         history_gate.open();
@@ -162,7 +170,12 @@ impl Recommender {
     fn visit_as<T>(&self, vpa: &Vpa, visit: impl FnOnce(&VpaView, &mut Record) -> T) -> Option<T> {
         let (world, mut records) = (self.cache.read(), self.records.borrow_mut());
         let record = records.get_mut(&Key::of(vpa)).filter(|record| record.loaded && self.serves(vpa))?;
-        Some(visit(&VpaView::new(&world, vpa, &self.flags.model), record))
+        if world.space(vpa.ns()).namespace().is_some_and(|namespace| record.is_foreign_to(&namespace.meta.uid)) {
+            record.loaded = false;
+            return None;
+        }
+        let stale = self.cache.check(SCALERS).err().map(|stale| stale.to_string());
+        Some(visit(&VpaView { stale, ..VpaView::new(&world, vpa, &self.flags.model) }, record))
     }
 }
 

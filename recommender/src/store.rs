@@ -2,8 +2,10 @@
 //!
 //! ```text
 //! <data-dir>/format     the version of this layout, read before sled touches anything
-//! <data-dir>/history/   sled: "<namespace>/<vpa>" -> [(container, encoded history)] in postcard
+//! <data-dir>/history/   sled: "<namespace>/<vpa>" -> [(container, encoded history)], then the namespace, in postcard
 //! ```
+//!
+//! The namespace is a hash of its UID, and whether it replaces an earlier one. The first release wrote none, and reads past it.
 //!
 //! The store is a cache that checkpoints can rebuild. So a damaged one is moved aside and a new one begun, while one of
 //! a later release is refused and left as it is. All calls block.
@@ -117,13 +119,16 @@ impl Store {
 /// A record as the store holds it.
 pub fn encode(record: &Record) -> Vec<u8> {
     let entries: Vec<_> = record.containers.iter().map(|tracked| (&*tracked.name, tracked.history.encode())).collect();
-    postcard::to_stdvec(&entries).expect("a list has a known length, and a vector has room")
+    postcard::to_stdvec(&(entries, record.namespace, record.replaces_earlier))
+        .expect("a list has a known length, and a vector has room")
 }
 
 fn decode(key: &[u8], value: &[u8]) -> Option<(Key, Record)> {
     let (namespace, name) = str::from_utf8(key).ok()?.split_once('/')?;
-    let mut record = Record::default();
-    for (container, bytes) in postcard::from_bytes::<Vec<(&str, &[u8])>>(value).ok()? {
+    let (entries, rest) = postcard::take_from_bytes::<Vec<(&str, &[u8])>>(value).ok()?;
+    let (uid_hash, replaces_earlier) = postcard::from_bytes::<(Option<u64>, bool)>(rest).unwrap_or_default();
+    let mut record = Record { namespace: uid_hash, replaces_earlier, ..Record::default() };
+    for (container, bytes) in entries {
         record.entry(container).history = History::decode(bytes).ok()?;
     }
     Some((Key::new(namespace, name), record))

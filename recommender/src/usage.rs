@@ -11,8 +11,8 @@ use kube::api::ListParams;
 use kube::core::Request;
 use podfit_api::slim::{Owner, Phase, Pod};
 use podfit_api::{Amount, ByResource, Resource};
-use podfit_cluster::World;
 use podfit_cluster::usage::{self, ContainerUsage, Name, PodUsage};
+use podfit_cluster::{World, status_code};
 use serde::Deserialize;
 
 use crate::flags::Flags;
@@ -114,17 +114,25 @@ fn cut(world: &World, targets: Vec<(&Key, Vec<&Pod>)>, scope: Option<&str>, limi
 }
 
 impl Query {
-    /// The readings. An external source may give several for one pod.
+    /// The readings. An external source that fails for one pod still gives those of the others.
     pub async fn fetch(&self, client: &Client, flags: &Flags) -> kube::Result<Vec<PodUsage>> {
         match self {
             Self::Pods { namespace, selector } => usage::list(client, namespace.as_deref(), selector.as_deref()).await,
             Self::External { namespace, selector, pods } => {
-                let mut readings = Vec::new();
+                let (mut readings, mut failure) = (Vec::new(), None);
                 for pod in pods {
                     let name = Name { namespace: namespace.clone(), name: pod.clone() };
-                    readings.extend(fetch_external(client, flags, name, selector).await?);
+                    match fetch_external(client, flags, name, selector).await {
+                        Ok(reading) => readings.extend(reading),
+                        // An adapter that is down would make every further pod wait too.
+                        Err(error) if status_code(&error).is_none() && readings.is_empty() => return Err(error),
+                        Err(error) => failure = Some(error),
+                    }
                 }
-                Ok(readings)
+                match failure {
+                    Some(error) if readings.is_empty() => Err(error),
+                    _ => Ok(readings),
+                }
             }
         }
     }

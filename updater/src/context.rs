@@ -37,7 +37,7 @@ impl Context {
             config: flags.config(std::env::args()),
             throttling: Throttling::new(&flags.prometheus)?,
             leader: Leader::start(&runtime, &flags.election, flags.dry_run)?,
-            cache: Cache::watch(
+            cache: Cache::watch_with_offer(
                 &runtime,
                 &flags.scope,
                 Kinds { required: REQUIRED.into(), optional },

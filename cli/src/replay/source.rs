@@ -7,7 +7,8 @@ use podfit_api::ByResource;
 use podfit_backfill::{Backfill, Target, name_pattern};
 use podfit_model::UnixTime;
 
-use super::{Args, Point, Series, input};
+use super::{Args, Point, Series};
+use crate::input;
 
 /// What kubectl calls each kind.
 const KINDS: [(&str, &[&str]); 8] = [

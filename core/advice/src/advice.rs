@@ -125,9 +125,8 @@ impl Container<'_> {
         let whole = |amount: Amount| resource.whole(amount);
         let band = band.at_least(self.floor_by_nodes(resource).map_or(0, whole));
         let mut band = band.map(|amount| round_up(amount.min(MAX_AMOUNT), self.step(resource)));
-        if let Some(published) =
-            self.view.vpa.recommendation(self.name).filter(|_| *self.past != BackfillState::Settled)
-        {
+        let lacks_facts = *self.past != BackfillState::Settled || self.view.stale.is_some();
+        if lacks_facts && let Some(published) = self.view.vpa.recommendation(self.name) {
             let held = published.uncapped_target.get(resource).or(published.target.get(resource));
             let target = band.target.max(held.map_or(0, whole).min(MAX_AMOUNT));
             band = Band { lower: band.lower, target, upper: band.upper.max(target) };

@@ -21,6 +21,8 @@ pub const OWNED: &[&str] = &[
     OVERLAPPING,
     OUT_OF_MEMORY,
     HISTORY_PENDING,
+    CHECKPOINT_UNREADABLE,
+    CACHE_STALE,
     SCALED_HORIZONTALLY,
     ADAPTIVE,
     "ConfigDeprecated",
@@ -61,6 +63,9 @@ pub fn general(
         }
         BackfillState::Awaited | BackfillState::Settled => None,
     };
+    let stale = view.stale.as_ref().map(|cause| {
+        Condition::new(CACHE_STALE, true, "WatchFailing", format!("No target is lowered, because {cause}"))
+    });
     let provided = match (entries, &no_pods) {
         ([], Some(no_pods)) => Condition::new(RECOMMENDATION_PROVIDED, false, NO_PODS_MATCHED, &no_pods.message),
         ([], None) => {
@@ -70,7 +75,20 @@ pub fn general(
         _ => Condition::new(RECOMMENDATION_PROVIDED, true, "", ""),
     };
     let of_entries = [low_confidence(view, record, entries), out_of_memory(view, record, entries, now)];
-    [Some(provided), no_pods, unsupported, overlapping, pending].into_iter().chain(of_entries).flatten().collect()
+    [Some(provided), no_pods, unsupported, overlapping, pending, stale, unreadable(record)]
+        .into_iter()
+        .chain(of_entries)
+        .flatten()
+        .collect()
+}
+
+fn unreadable(record: &Record) -> Option<Condition> {
+    let (name, cause) = record.containers.iter().find_map(|it| Some((&it.name, it.unreadable.as_ref()?)))?;
+    let message = format!(
+        "The checkpoint of {name} cannot be read in full: {cause}. What can be read is used, and the checkpoint is left as \
+         it is. Run the release that wrote it, or delete it."
+    );
+    Some(Condition::new(CHECKPOINT_UNREADABLE, true, "NotOverwritten", message))
 }
 
 fn why_nothing(view: &VpaView, record: &Record, outage: Option<&str>) -> (&'static str, String) {

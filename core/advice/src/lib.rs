@@ -10,6 +10,7 @@ mod earlier;
 mod flags;
 mod horizontal;
 mod observe;
+pub mod onboarding;
 mod record;
 #[cfg(test)]
 mod tests;

@@ -75,7 +75,7 @@ impl Record {
     /// of nodes, and forgets pods that are gone and containers that have been gone for the memory span.
     pub fn review(&mut self, view: &VpaView, now: UnixTime, mut killed: impl FnMut(&Pod, &str, Kill)) {
         for pod in &view.pods {
-            for (container, kill) in view.kills_in(pod) {
+            for (container, kill) in view.kills_in(pod).chain(view.likely_kills_in(pod, self)) {
                 if self.add_kill(view, &pod.meta.name, container, kill, now) {
                     killed(pod, container, kill);
                 }

@@ -39,6 +39,10 @@ pub struct Record {
     pub past: BackfillState,
     /// Whether the store lacks some of this.
     pub unsaved: bool,
+    /// A hash of the UID of the namespace in which the history was made. A store of an earlier release has none.
+    pub namespace: Option<u64>,
+    /// Whether a namespace of the same name came before. What Prometheus has under that name is then not this workload's.
+    pub replaces_earlier: bool,
 }
 
 /// One container name under a VPA.
@@ -48,6 +52,8 @@ pub struct Tracked {
     pub history: History,
     /// What its checkpoint holds, if it has one.
     pub checkpointed: Option<Checkpointed>,
+    /// Why its checkpoint cannot be read in full. Such a checkpoint is never written.
+    pub unreadable: Option<Box<str>>,
     /// How many kills this process has counted.
     pub(crate) kills: u32,
 }
@@ -75,7 +81,13 @@ impl Record {
                 self.containers.reserve_exact(1);
                 self.containers.insert(
                     index,
-                    Tracked { name: container.into(), history: History::default(), checkpointed: None, kills: 0 },
+                    Tracked {
+                        name: container.into(),
+                        history: History::default(),
+                        checkpointed: None,
+                        unreadable: None,
+                        kills: 0,
+                    },
                 );
                 index
             });
@@ -87,12 +99,30 @@ impl Record {
         self.containers.iter().filter_map(|tracked| tracked.history.span()).map(|span| span.first).min()
     }
 
-    /// Takes the history from a checkpoint, if that is newer than the one held. Returns whether it was.
+    /// Whether the history is of an earlier namespace that had the same name as the one with this UID.
+    pub fn is_foreign_to(&self, namespace_uid: &str) -> bool {
+        self.namespace.is_some_and(|known| known != PodKey::of(namespace_uid).number())
+    }
+
+    pub fn belong_to(&mut self, namespace_uid: &str) {
+        let namespace = Some(PodKey::of(namespace_uid).number());
+        self.unsaved |= std::mem::replace(&mut self.namespace, namespace) != namespace;
+    }
+
+    /// Takes the history from a checkpoint, if that is newer than the one held. Returns whether it was. One that ended before
+    /// the held one began is added to it: a backup can be restored after its VPA has had its first samples.
     pub fn adopt(&mut self, container: &str, history: History, checkpointed: Option<Checkpointed>) -> bool {
         let tracked = self.entry(container);
         let is_newer = history.updated() > tracked.history.updated();
         if is_newer {
             tracked.history = history;
+        } else if let Some((own, earlier)) = tracked.history.span().zip(history.span())
+            && earlier.last < own.first
+        {
+            tracked.history.merge(history, own.last, &Settings::default());
+            tracked.checkpointed = checkpointed.map(|saved| Checkpointed { lacks_earlier_usage: true, ..saved });
+            self.unsaved = true;
+            return false;
         }
         if is_newer || tracked.checkpointed.is_none() {
             tracked.checkpointed = checkpointed;
@@ -110,6 +140,9 @@ impl Tracked {
 
     /// Why this container's checkpoint should be written, if it should.
     pub fn checkpoint_urgency(&self, key: &Key, now: UnixTime, settings: &Settings) -> Option<Urgency> {
+        if self.unreadable.is_some() {
+            return None;
+        }
         let current = self.as_checkpointed(now, settings);
         let Some(saved) = self.checkpointed else {
             return current.updated.map(|_| if current.kills > 0 { Urgency::MemoryRose } else { Urgency::Missing });

@@ -1,10 +1,11 @@
 //! A VPA as the cluster shows it.
 
-use podfit_api::Resource;
+use jiff::Timestamp;
 use podfit_api::annotations::Tuning;
 use podfit_api::slim::{Container, HorizontalAutoscaler, Owner, Pod, Workload};
 use podfit_api::vpa::Vpa;
-use podfit_model::{Cause, Kill, Settings};
+use podfit_api::{Resource, Resources};
+use podfit_model::{Cause, Kill, PodKey, Settings};
 use podfit_world::World;
 
 use crate::flags::ModelFlags;
@@ -26,6 +27,8 @@ pub struct VpaView<'a> {
     pub scaler: Option<&'a HorizontalAutoscaler>,
     pub nodes: u32,
     pub flags: &'a ModelFlags,
+    /// Why the horizontal autoscalers are not known for certain.
+    pub stale: Option<String>,
 }
 
 impl<'a> VpaView<'a> {
@@ -43,12 +46,29 @@ impl<'a> VpaView<'a> {
             nodes: world.nodes().len().try_into().unwrap_or(u32::MAX),
             pods,
             flags,
+            stale: None,
         }
     }
 
     /// The OOM kills that a pod's status shows, by container.
     pub fn kills_in<'p>(&self, pod: &'p Pod) -> impl Iterator<Item = (&'p str, Kill)> {
-        pod.long_running().filter_map(|container| Some((&*container.name, kill_of(container, self.vpa)?)))
+        pod.long_running().filter_map(|container| {
+            let killed = container.oom_kill.as_deref()?;
+            Some((&*container.name, kill_of(container, &killed.resources, killed.at, self.vpa)))
+        })
+    }
+
+    /// The same for containers that SIGKILL ended for no stated cause, after they had used nearly all of their memory limit.
+    pub(crate) fn likely_kills_in<'p>(&self, pod: &'p Pod, record: &Record) -> Vec<(&'p str, Kill)> {
+        let likely = pod.long_running().filter(|it| it.oom_kill.is_none()).filter_map(|container| {
+            let exit = container.last_exit.as_deref().filter(|exit| exit.is_unexplained_kill())?;
+            let limit = Resource::Memory.whole(container.current().limit(Resource::Memory)?.scale(9, 10));
+            let was_full = record.get(&container.name)?.sampled_peak(PodKey::of(&pod.meta.name))? >= limit;
+            let was_at_this_size = pod.last_resize.as_ref().is_none_or(|resize| resize.at < exit.started);
+            (was_full && was_at_this_size && pod.is_live())
+                .then(|| (&*container.name, kill_of(container, container.current(), exit.at, self.vpa)))
+        });
+        likely.collect()
     }
 
     /// The settings for one container. Its share of the pod minimum depends on how many others are sized.
@@ -83,16 +103,15 @@ impl<'a> VpaView<'a> {
     }
 }
 
-fn kill_of(container: &Container, vpa: &Vpa) -> Option<Kill> {
-    let killed = container.oom_kill.as_deref()?;
+fn kill_of(container: &Container, size: &Resources, at: Timestamp, vpa: &Vpa) -> Kill {
     let bytes = |amount| Resource::Memory.whole(amount);
-    let pair = |resources: &podfit_api::Resources| {
+    let pair = |resources: &Resources| {
         Some((bytes(resources.request(Resource::Memory)), bytes(resources.limit(Resource::Memory)?)))
     };
-    let cause = match pair(&killed.resources) {
+    let cause = match pair(size) {
         None => Cause::Node { usage: 0 },
         Some((_, limit)) if vpa.policy(&container.name).requests_only() => Cause::FixedLimit { limit },
         Some(then) => Cause::Limit { limit: then.1, ratio: pair(container.original()).unwrap_or(then) },
     };
-    Some(Kill { at: killed.at.as_second(), request: bytes(killed.resources.request(Resource::Memory)), cause })
+    Kill { at: at.as_second(), request: bytes(size.request(Resource::Memory)), cause }
 }

@@ -39,11 +39,19 @@ pub const TALLY: &str = "podfit.io/tally";
 pub const BASELINES: &str = "podfit.io/histogram-targets";
 /// A namespace label: when `true`, pods that no VPA covers are refused.
 pub const REQUIRE_VPA: &str = "podfit.io/require-vpa";
+/// A label of a namespace: the update mode of the VPAs that are made for its workloads. On a workload: another mode, or
+/// `disabled`.
+pub const AUTO_VPA: &str = "podfit.io/auto-vpa";
+/// A label of each VPA that was made for [`AUTO_VPA`].
+pub const GENERATED: &str = "podfit.io/generated";
+/// On such a VPA: the keys of the annotations that were copied from its workload, joined by commas.
+pub const COPIED_ANNOTATIONS: &str = "podfit.io/copied-annotations";
 /// A pod label that keeps the pod away from the webhook.
 pub const SKIP_WEBHOOK: &str = "podfit.io/skip-webhook";
 
 /// The annotations that podfit itself writes on a VPA.
-pub const WRITTEN_ON_VPAS: &[&str] = &[BASELINES, UPDATER_STATE, KNOWN_SIZES, TALLY, UPDATER_FLAGS, NEEDS_ROOM];
+pub const WRITTEN_ON_VPAS: &[&str] =
+    &[BASELINES, UPDATER_STATE, KNOWN_SIZES, TALLY, UPDATER_FLAGS, NEEDS_ROOM, COPIED_ANNOTATIONS];
 
 /// The settings in a VPA's `podfit.io/` annotations. What is unset follows the flags.
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -45,14 +45,14 @@ const MEMORY_STRIDE: f64 = 1.3;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Follower {
     pub recent: Histogram,
-    cpu: Option<i64>,
-    memory: Option<i64>,
+    pub(crate) cpu: Option<i64>,
+    pub(crate) memory: Option<i64>,
     /// Seconds of the whole CPU request that have gone unwanted since it was last wanted in full.
-    waste: f64,
-    growths_in_a_row: u8,
-    decided_at: UnixTime,
+    pub(crate) waste: f64,
+    pub(crate) growths_in_a_row: u8,
+    pub(crate) decided_at: UnixTime,
     /// When the workload changed, in the last 24 hours. Each of its containers keeps a copy.
-    changes: Vec<UnixTime>,
+    pub(crate) changes: Vec<UnixTime>,
 }
 
 /// Moves the adaptive requests of a workload's containers, as one change or none. Returns whether any moved.

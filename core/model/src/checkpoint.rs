@@ -11,6 +11,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use podfit_api::checkpoint::{CheckpointStatus, HistogramCheckpoint};
 
+use crate::encoding::DecodeError;
 use crate::histogram::Decay;
 use crate::{Histogram, History, Seconds, Settings, Span, UnixTime, buckets};
 
@@ -36,6 +37,8 @@ pub enum Error {
     Bucket(i32),
     #[error("it has the total weight {0:e}, which no history can have")]
     Weight(f64),
+    #[error("its annotation {HISTORY} has format {0}, which a newer release of podfit wrote")]
+    Newer(u8),
 }
 
 /// The status for a history. Weights are stated for the half-lives in `flags`, which is what a reader will assume.
@@ -61,28 +64,47 @@ pub fn annotations(history: &History, settings: &Settings) -> BTreeMap<String, S
     BTreeMap::from([(HISTORY.into(), BASE64_STANDARD.encode(bytes)), (SETTINGS.into(), settings)])
 }
 
-/// The history in a checkpoint of ours or of upstream's. An annotation that cannot be read counts as absent.
+/// The history in a checkpoint of ours or of upstream's, if its status can be read in full.
 pub fn restore(
     status: &CheckpointStatus,
     annotations: &BTreeMap<String, String>,
     flags: &Settings,
 ) -> Result<History, Error> {
-    if status.version != VERSION {
-        return Err(Error::Version(status.version.clone()));
+    match salvage(status, annotations, flags) {
+        (history, None | Some(Error::Newer(_))) => Ok(history),
+        (_, Some(error)) => Err(error),
     }
+}
+
+/// As much of the history as can be read, and why that is not all of it. A damaged annotation counts as absent, since the
+/// status has nearly all that it had.
+pub fn salvage(
+    status: &CheckpointStatus,
+    annotations: &BTreeMap<String, String>,
+    flags: &Settings,
+) -> (History, Option<Error>) {
+    let mut fault = (status.version != VERSION).then(|| Error::Version(status.version.clone()));
     let span = seconds(&status.first_sample_start).zip(seconds(&status.last_sample_start));
     let span = span.map(|(first, last)| Span { first, last, samples: status.total_samples_count.max(0) as u64 });
-    let ours = annotations.get(HISTORY).and_then(|text| History::decode(&BASE64_STANDARD.decode(text).ok()?).ok());
+    let ours = annotations.get(HISTORY).and_then(|text| Some(History::decode(&BASE64_STANDARD.decode(text).ok()?)));
+    if let Some(Err(DecodeError::Newer(version))) = ours {
+        fault.get_or_insert(Error::Newer(version));
+    }
+    let ours = ours.and_then(Result::ok);
     if let Some(history) = ours.as_ref().filter(|history| history.span == span) {
-        return Ok(history.clone());
+        return (history.clone(), fault);
     }
     let mut history = History {
-        cpu: import(&status.cpu_histogram, flags.resources.cpu.half_life)?,
-        memory: import(&status.memory_histogram, flags.resources.memory.half_life)?,
+        cpu: import(&status.cpu_histogram, flags.resources.cpu.half_life, &mut fault),
+        memory: import(&status.memory_histogram, flags.resources.memory.half_life, &mut fault),
         span,
         ..History::default()
     };
-    match (ours, span) {
+    if fault.is_some() && (history.cpu.total() == 0.0 || history.memory.total() == 0.0) {
+        // Samples that are lost give no confidence.
+        history.span = None;
+    }
+    match (ours, history.span) {
         // Upstream failed to load what we had left, and began again.
         (Some(ours), Some(span)) if ours.span.is_some_and(|ours| ours.last < span.first) => {
             history.merge(ours, span.last, flags)
@@ -90,7 +112,7 @@ pub fn restore(
         (Some(ours), None) => history = ours,
         (ours, _) => history.floor = ours.and_then(|ours| ours.floor),
     }
-    Ok(history)
+    (history, fault)
 }
 
 /// The settings that the checkpoint's writer had, if podfit wrote it.
@@ -111,22 +133,26 @@ fn export(mut histogram: Histogram, now: UnixTime, half_life: Seconds) -> Histog
     }
 }
 
-fn import(saved: &HistogramCheckpoint, half_life: Seconds) -> Result<Histogram, Error> {
-    if let Some(bucket) = saved.bucket_weights.keys().find(|bucket| !(0..buckets::COUNT as i32).contains(bucket)) {
-        return Err(Error::Bucket(*bucket));
+/// Leaves out what cannot be read, and puts the first such thing in `fault`.
+fn import(saved: &HistogramCheckpoint, half_life: Seconds, fault: &mut Option<Error>) -> Histogram {
+    let (known, unknown): (Vec<_>, Vec<_>) =
+        saved.bucket_weights.iter().partition(|(bucket, _)| (0..buckets::COUNT as i32).contains(bucket));
+    if let Some((bucket, _)) = unknown.first() {
+        fault.get_or_insert(Error::Bucket(**bucket));
     }
     if !(0.0..MAX_TOTAL_WEIGHT).contains(&saved.total_weight) {
-        return Err(Error::Weight(saved.total_weight));
+        fault.get_or_insert(Error::Weight(saved.total_weight));
+        return Histogram::default();
     }
-    let sum: f64 = saved.bucket_weights.values().copied().map(f64::from).sum();
+    let sum: f64 = known.iter().map(|(_, weight)| f64::from(**weight)).sum();
     if sum == 0.0 {
-        return Ok(Histogram::default());
+        return Histogram::default();
     }
     let ratio = saved.total_weight / sum;
-    let weights = saved.bucket_weights.iter().map(|(bucket, weight)| (*bucket as usize, f64::from(*weight) * ratio));
+    let weights = known.into_iter().map(|(bucket, weight)| (*bucket as usize, f64::from(*weight) * ratio));
     let reference = seconds(&saved.reference_timestamp).unwrap_or(0);
     let decay = Decay { reference, half_life: half_life.clamp(1, crate::LONGEST) };
-    Ok(Histogram::from_parts(Some(decay), weights, saved.total_weight))
+    Histogram::from_parts(Some(decay), weights, saved.total_weight)
 }
 
 fn time(seconds: UnixTime) -> Option<Time> {

@@ -23,9 +23,9 @@ const STRETCH: i64 = 10;
 /// One container's usage of one resource, summed over the workload's pods.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Demand {
-    totals: Histogram,
-    first: UnixTime,
-    last: UnixTime,
+    pub(crate) totals: Histogram,
+    pub(crate) first: UnixTime,
+    pub(crate) last: UnixTime,
 }
 
 /// What the horizontal autoscaler may do.

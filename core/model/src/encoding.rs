@@ -1,7 +1,9 @@
 //! podfit's own encoding of a history, which loses nothing: a version byte, then the history in postcard.
 //!
-//! Postcard has no field names, so any change to a stored type is a new version. Keep the old types in a module of
-//! their own, convert them here, and add a fixture beside `fixtures/history-v1.base64`.
+//! Each version has frozen types in a module of its own, so a change to a live type cannot change what is stored. For a
+//! new version, add a module, and a fixture beside `fixtures/history-v1.base64`.
+
+mod v1;
 
 use crate::History;
 
@@ -22,13 +24,18 @@ pub enum DecodeError {
 impl History {
     /// The history as bytes.
     pub fn encode(&self) -> Vec<u8> {
-        postcard::to_extend(self, vec![VERSION]).expect("a history has a known length, and a vector has room")
+        postcard::to_extend(&v1::History::from(self.clone()), vec![VERSION])
+            .expect("a history has a known length, and a vector has room")
     }
 
     /// Reads what this or an earlier release encoded.
     pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
         match bytes {
-            [VERSION, body @ ..] => postcard::from_bytes(body).ok().filter(Self::is_sound).ok_or(DecodeError::Damaged),
+            [VERSION, body @ ..] => postcard::from_bytes::<v1::History>(body)
+                .ok()
+                .map(Self::from)
+                .filter(Self::is_sound)
+                .ok_or(DecodeError::Damaged),
             [version, ..] if *version > VERSION => Err(DecodeError::Newer(*version)),
             _ => Err(DecodeError::Damaged),
         }

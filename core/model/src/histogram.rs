@@ -22,11 +22,11 @@ const YEAR_ONE: UnixTime = -62_135_596_800;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Histogram {
     /// `None` until the first sample.
-    decay: Option<Decay>,
+    pub(crate) decay: Option<Decay>,
     /// The bucket of `weights[0]`.
-    first: u8,
-    weights: Vec<f64>,
-    total: f64,
+    pub(crate) first: u8,
+    pub(crate) weights: Vec<f64>,
+    pub(crate) total: f64,
 }
 
 /// What stored weights are relative to.

@@ -15,7 +15,7 @@ const CPU_WEIGHT: f64 = 0.1;
 
 /// Tells one pod from another in eight bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct PodKey([u8; 8]);
+pub struct PodKey(pub(crate) [u8; 8]);
 
 impl PodKey {
     /// The key of the pod with this name. It is stored, so the hash (64-bit FNV-1a) must never change.
@@ -82,14 +82,14 @@ impl Span {
 /// What has been counted for one pod, so that nothing counts twice. A time of 0 means never.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct PodTrack {
-    key: PodKey,
-    last_sample: UnixTime,
-    last_kill: UnixTime,
-    window_end: UnixTime,
+    pub(crate) key: PodKey,
+    pub(crate) last_sample: UnixTime,
+    pub(crate) last_kill: UnixTime,
+    pub(crate) window_end: UnixTime,
     /// The open window's highest reading.
-    sampled_peak: i64,
+    pub(crate) sampled_peak: i64,
     /// What the histogram holds for the open window: the highest reading or OOM bump.
-    peak: Option<i64>,
+    pub(crate) peak: Option<i64>,
 }
 
 impl History {
@@ -178,6 +178,11 @@ impl History {
     /// Whether any pod's open memory window is known, which it is not in a checkpoint of upstream's.
     pub fn knows_pods(&self) -> bool {
         !self.pods.is_empty()
+    }
+
+    /// The highest memory reading in the pod's latest window.
+    pub fn sampled_peak(&self, pod: PodKey) -> Option<i64> {
+        self.pods.binary_search_by_key(&pod, |track| track.key).ok().map(|index| self.pods[index].sampled_peak)
     }
 
     /// The OOM floor, if one holds at `now`.

@@ -2,8 +2,8 @@
 
 mod disruption;
 mod driver;
-mod fit;
 mod explained;
+mod fit;
 mod harm;
 mod harm_simulation;
 mod memory;

@@ -56,6 +56,7 @@ async fn add_authentication(
         }
         other => bail!("its kind is {other:?}; supported: TriggerAuthentication, ClusterTriggerAuthentication"),
     };
+    sources.check().map_err(Error::msg)?;
     for entry in sources.env.iter().flatten() {
         let container = lookup.container(entry.container_name.as_deref()).await?;
         let value = variable(lookup, &container, &entry.name).await?;
@@ -72,19 +73,14 @@ async fn add_authentication(
                 .insert(entry.parameter.clone(), lookup.value(store, home, &entry.name, &entry.key).await?);
         }
     }
-    for (provider, settings) in sources.others.iter().filter(|(_, settings)| !settings.is_null()) {
-        match provider.as_str() {
-            "podIdentity" => inputs.identity = identity(lookup, settings, spec).await.context("podIdentity")?,
-            "boundServiceAccountToken" => {
-                for token in Vec::<BoundToken>::deserialize(settings).context("boundServiceAccountToken")? {
-                    let value = request_token(client, home, &token.service_account_name).await?;
-                    inputs.parameters.insert(token.parameter, value);
-                }
-            }
-            _ => bail!(
-                "{provider} is not supported; supported: secretTargetRef, configMapTargetRef, env, podIdentity, \
-                 boundServiceAccountToken"
-            ),
+    let provider = |name: &str| sources.others.get(name).filter(|settings| !settings.is_null());
+    if let Some(settings) = provider("podIdentity") {
+        inputs.identity = identity(lookup, settings, spec).await.context("podIdentity")?;
+    }
+    if let Some(settings) = provider("boundServiceAccountToken") {
+        for token in Vec::<BoundToken>::deserialize(settings).context("boundServiceAccountToken")? {
+            let value = request_token(client, home, &token.service_account_name).await?;
+            inputs.parameters.insert(token.parameter, value);
         }
     }
     Ok(())
@@ -109,7 +105,6 @@ async fn request_token(client: &kube::Client, namespace: &str, account: &str) ->
 async fn identity(lookup: &mut Lookup<'_>, settings: &Value, spec: &Spec) -> Result<Option<PodIdentity>> {
     let field = |name: &str| settings[name].as_str().map(str::trim).filter(|text| !text.is_empty()).map(str::to_owned);
     let identity = match field("provider").as_deref().unwrap_or("none") {
-        "none" => return Ok(None),
         "aws" => {
             let mut role = field("roleArn");
             if field("identityOwner").as_deref() == Some("workload") {
@@ -128,7 +123,7 @@ async fn identity(lookup: &mut Lookup<'_>, settings: &Value, spec: &Spec) -> Res
             authority: field("identityAuthorityHost"),
         },
         "gcp" => PodIdentity::Google,
-        other => bail!("its provider is {other:?}; supported: aws, aws-eks, azure-workload, gcp, none"),
+        _ => return Ok(None),
     };
     Ok(Some(identity))
 }

@@ -119,6 +119,19 @@ impl Backfill {
         seconds(self.flags.history_resolution)
     }
 
+    /// The values of any query over `--history-length`, oldest first. It must give one series.
+    pub async fn values(&self, query: &str, now: UnixTime) -> anyhow::Result<Vec<(UnixTime, f64)>> {
+        let start = self.start(now, now).context("--history-length is shorter than --history-resolution")?;
+        let (server, mut values) = (self.server()?, BTreeMap::new());
+        for steps in Steps::covering(start, now - now % self.step(), self.step()) {
+            for (at, value) in server.query(query, steps).await?.into_iter().flat_map(|series| series.points) {
+                let earlier = values.insert(at, value);
+                anyhow::ensure!(earlier.is_none(), "the query gives several series; wrap it in sum()");
+            }
+        }
+        Ok(values.into_iter().filter(|(_, value)| value.is_finite()).collect())
+    }
+
     pub(crate) fn server(&self) -> anyhow::Result<Server<'_>> {
         Ok(Server {
             transport: &*self.transport,

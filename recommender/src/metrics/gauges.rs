@@ -74,6 +74,10 @@ impl VpaGauges {
         })
     }
 
+    pub fn keys(&self) -> Vec<Key> {
+        self.entries().keys().cloned().collect()
+    }
+
     pub fn retain(&self, keep: impl Fn(&Key) -> bool) {
         self.entries().retain(|key, _| keep(key));
     }

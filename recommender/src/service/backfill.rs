@@ -27,6 +27,9 @@ impl Recommender {
 
     /// The time that Prometheus should be asked about for this record, if any.
     pub(super) fn missing_range(&self, record: &Record) -> Option<(UnixTime, UnixTime)> {
+        if record.replaces_earlier {
+            return None;
+        }
         self.backfill.as_ref()?.missing_range(record, now())
     }
 

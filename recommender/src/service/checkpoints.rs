@@ -8,17 +8,17 @@ use std::time::{Duration, Instant};
 
 use futures::{StreamExt, stream};
 use kube::api::{DeleteParams, ObjectMeta, Patch, PatchParams, PostParams};
-use kube::{Api, Client, ResourceExt};
+use kube::{Api, Client};
 use podfit_api::checkpoint::{Checkpoint, CheckpointSpec};
 use podfit_api::vpa::Vpa;
 use podfit_cluster::watch::{Raw, Source};
-use podfit_cluster::{cause, is_object_name, status_code};
-use podfit_model::{PodKey, checkpoint};
+use podfit_cluster::{Kind, cause, is_object_name, status_code};
+use podfit_model::{PodKey, UnixTime, checkpoint};
 use serde::Deserialize;
 use serde_json::json;
 
 use super::{Recommender, now};
-use podfit_advice::{BackfillState, Checkpointed, Key, Record, Urgency};
+use podfit_advice::{BackfillState, Checkpointed, Key, Record, Urgency, onboarding};
 
 /// The last round must fit in a pod's default grace period of 30 seconds.
 const SHUTDOWN_LIMIT: Duration = Duration::from_secs(20);
@@ -26,7 +26,9 @@ const SHUTDOWN_LIMIT: Duration = Duration::from_secs(20);
 impl Recommender {
     /// Makes sure that these VPAs' records have what their checkpoints have. If the list fails, they stay unloaded.
     pub(super) async fn load(&self, keys: &[Key], client: &Client) {
-        let is_unloaded = |key: &&Key| self.records.borrow().get(key).is_none_or(|record| !record.loaded);
+        let is_unloaded = |key: &&Key| {
+            self.check_namespace(key) && self.records.borrow().get(key).is_none_or(|record| !record.loaded)
+        };
         let mut wanted: BTreeMap<_, _> = keys
             .iter()
             .filter(is_unloaded)
@@ -40,18 +42,21 @@ impl Recommender {
             .list(client, |raw| {
                 let Some((key, container)) = owner_of(raw) else { return };
                 let Some((vpa, record)) = wanted.get_mut(&key) else { return };
-                let restored = raw.parse::<Checkpoint>().map_err(anyhow::Error::from).and_then(|saved| {
-                    let status = saved.status.clone().unwrap_or_default();
-                    let written = status.last_update_time.as_ref().map_or(0, |time| time.0.as_second());
-                    Ok((checkpoint::restore(&status, saved.annotations(), &flags)?, written))
-                });
-                match restored {
-                    Ok((history, written)) => {
+                let fault = match raw.parse::<Checkpoint>() {
+                    Ok(Checkpoint { status: None, .. }) => None,
+                    Ok(Checkpoint { status: Some(status), metadata, .. }) => {
+                        let written = status.last_update_time.as_ref().map_or(0, |time| time.0.as_second());
+                        let (history, fault) =
+                            checkpoint::salvage(&status, &metadata.annotations.unwrap_or_default(), &flags);
                         let settings = self.flags.model.settings_for(vpa, &vpa.tuning(), &container);
                         let checkpointed = Checkpointed::of(&history, written, &settings);
                         record.adopt(&container, history, Some(checkpointed));
+                        fault.map(|fault| fault.to_string())
                     }
-                    Err(cause) => tracing::warn!("{key}: the checkpoint {} cannot be used: {cause}", raw.name()),
+                    Err(cause) => Some(cause.to_string()),
+                };
+                if let Some(fault) = fault {
+                    record.entry(&container).unreadable = Some(fault.into());
                 }
             })
             .await;
@@ -67,14 +72,31 @@ impl Recommender {
         wanted.into_iter().for_each(|(key, (_, found))| self.take_up(key, found));
     }
 
+    /// Drops a record that was made in an earlier namespace of the same name. Returns false while that cannot be told yet.
+    fn check_namespace(&self, key: &Key) -> bool {
+        let (world, mut records) = (self.cache.read(), self.records.borrow_mut());
+        let record = records.entry(key.clone()).or_default();
+        let Some(namespace) = world.space(&key.namespace).namespace().filter(|it| !it.meta.deleting) else {
+            // The watch of VPAs can be ahead of the watch of namespaces.
+            return record.namespace.is_none() || self.cache.check([Kind::Namespace]).is_err();
+        };
+        if record.is_foreign_to(&namespace.meta.uid) {
+            tracing::info!("{key}: its namespace has been created again, so its history starts afresh");
+            *record = Record { replaces_earlier: true, ..Record::default() };
+        }
+        record.belong_to(&namespace.meta.uid);
+        true
+    }
+
     /// Begins to serve a VPA, with what its checkpoints hold.
     fn take_up(&self, key: Key, found: Record) {
         if std::mem::replace(&mut self.records.borrow_mut().entry(key.clone()).or_default().loaded, true) {
             return;
         }
         let taken = self.visit(&key, |view, record| {
-            record.containers.iter_mut().for_each(|tracked| tracked.checkpointed = None);
+            record.containers.iter_mut().for_each(|tracked| (tracked.checkpointed, tracked.unreadable) = (None, None));
             for found in found.containers {
+                record.entry(&found.name).unreadable = found.unreadable;
                 let is_partial = !found.history.knows_pods();
                 if record.adopt(&found.name, found.history, found.checkpointed) && is_partial {
                     record.recover_open_peaks(view, &found.name);
@@ -100,6 +122,10 @@ impl Recommender {
                 tokio::time::sleep(self.flags.history.checkpoints_gc_interval).await;
                 let began = Instant::now();
                 self.forget_deleted().await;
+                // A checkpoint that could not be read may have been mended or deleted.
+                for record in self.records.borrow_mut().values_mut() {
+                    record.loaded &= record.containers.iter().all(|tracked| tracked.unreadable.is_none());
+                }
                 self.delete_orphans().await;
                 self.metrics.took("GarbageCollect", began);
             }
@@ -168,7 +194,10 @@ impl Recommender {
         let outcome = put(&Api::namespaced(self.runtime.client.clone(), &key.namespace), object, exists).await;
         self.metrics.wrote("checkpoint", outcome.is_ok());
         match outcome {
-            Ok(()) => drop(self.visit(key, |_, record| record.entry(container).checkpointed = Some(checkpointed))),
+            Ok(Put::Written) => {
+                self.visit(key, |_, record| record.entry(container).checkpointed = Some(checkpointed));
+            }
+            Ok(Put::Unread) => drop(self.visit(key, |_, record| record.loaded = false)),
             Err(error) => tracing::warn!("{key}: cannot write the checkpoint of {container}: {}", cause(&error)),
         }
     }
@@ -181,8 +210,11 @@ impl Recommender {
 
     /// Drops the records of VPAs that are gone. Until now, one that was deleted and applied again kept its history.
     async fn forget_deleted(&self) {
-        let gone: Vec<_> =
-            self.records.borrow_mut().extract_if(.., |key, _| !self.exists(key)).map(|(key, _)| (key, None)).collect();
+        let is_gone = |key: &Key, record: &mut Record| {
+            let updated = record.containers.iter().filter_map(|tracked| tracked.history.updated()).max();
+            !self.exists(key) && !is_in_grace(key, updated)
+        };
+        let gone: Vec<_> = self.records.borrow_mut().extract_if(.., is_gone).map(|(key, _)| (key, None)).collect();
         if let Some(store) = self.store.as_ref().filter(|_| !gone.is_empty()) {
             self.write_to_store(store.clone().lock_owned().await, gone).await;
         }
@@ -206,7 +238,8 @@ impl Recommender {
                     self.visit(&key, forgotten) == Some(true)
                 };
                 let vpa_is_gone = !self.exists(&key);
-                if vpa_is_gone || expired() {
+                let written = || Some(raw.parse::<Checkpoint>().ok()?.status?.last_update_time?.0.as_second());
+                if (vpa_is_gone && !is_in_grace(&key, written())) || expired() {
                     orphans.push((raw.name().to_owned(), key, vpa_is_gone));
                 }
             })
@@ -234,6 +267,11 @@ impl Recommender {
     }
 }
 
+/// Whether the history of a VPA that has gone is still kept.
+fn is_in_grace(key: &Key, updated: Option<UnixTime>) -> bool {
+    updated.is_some_and(|updated| (0..onboarding::grace(&key.name)).contains(&(now() - updated).max(0)))
+}
+
 /// A cluster without the checkpoints' CRD has none.
 fn source(namespace: Option<&str>) -> Source {
     Source { optional: true, ..Source::of::<Checkpoint>(namespace) }
@@ -249,23 +287,34 @@ fn owner_of(raw: &Raw) -> Option<(Key, String)> {
     Some((Key::new(raw.namespace(), &spec.vpa_object_name), spec.container_name))
 }
 
+enum Put {
+    Written,
+    /// A checkpoint has appeared since they were listed, as from a backup. It must be read first.
+    Unread,
+}
+
 /// Creates or replaces a checkpoint under upstream's name for it, or under one with a hash if that name is another's or
 /// too long.
-async fn put(api: &Api<Checkpoint>, mut object: Checkpoint, exists: bool) -> kube::Result<()> {
+async fn put(api: &Api<Checkpoint>, mut object: Checkpoint, exists: bool) -> kube::Result<Put> {
     let CheckpointSpec { vpa_object_name: vpa, container_name: container } = object.spec.clone();
     let patch = json!([
         { "op": "test", "path": "/spec/vpaObjectName", "value": vpa },
+        { "op": "test", "path": "/status/version", "value": checkpoint::VERSION },
         { "op": "add", "path": "/metadata/annotations", "value": object.metadata.annotations },
         { "op": "add", "path": "/status", "value": object.status },
     ]);
     let patch = Patch::<()>::Json(serde_json::from_value(patch).map_err(kube::Error::SerdeError)?);
     let mut put_as = async |name: String| {
         object.metadata.name = Some(name.clone());
-        let create = async || api.create(&PostParams::default(), &object).await.map(drop);
-        let replace = async || api.patch_metadata(&name, &PatchParams::default(), &patch).await.map(drop);
+        let create = async || api.create(&PostParams::default(), &object).await.map(|_| Put::Written);
+        let replace = async || api.patch_metadata(&name, &PatchParams::default(), &patch).await.map(|_| Put::Written);
         match if exists { replace().await } else { create().await } {
             Err(error) if exists && status_code(&error) == Some(404) => create().await,
-            Err(error) if !exists && status_code(&error) == Some(409) => replace().await,
+            Err(error) if !exists && status_code(&error) == Some(409) => {
+                let found = api.get(&name).await?;
+                let is_unread = found.spec.vpa_object_name == vpa && found.status.is_some();
+                if is_unread { Ok(Put::Unread) } else { replace().await }
+            }
             outcome => outcome,
         }
     };

@@ -1,6 +1,7 @@
 //! The answer to an OOM kill, which waits neither for a pass nor for the rate limit.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use podfit_api::Resource;
@@ -14,6 +15,7 @@ use podfit_advice::{Key, Urgency};
 
 /// How many VPAs are answered at once, when a node takes many down together.
 const AT_ONCE: usize = 32;
+const RETRY: Duration = Duration::from_secs(2);
 
 impl Recommender {
     pub(super) async fn answer_kills(&self) {
@@ -25,7 +27,14 @@ impl Recommender {
     }
 
     async fn answer(&self, key: Key, killed_pods: Vec<KilledPod>) {
-        self.load(std::slice::from_ref(&key), &self.runtime.urgent).await;
+        // The pod may go while checkpoints cannot be listed, and with it the only other record of the kill.
+        loop {
+            self.load(std::slice::from_ref(&key), &self.runtime.urgent).await;
+            if self.vpa(&key).is_none() || self.visit(&key, |_, _| ()).is_some() {
+                break;
+            }
+            tokio::time::sleep(RETRY).await;
+        }
         let counted = self.visit(&key, |view, record| {
             let mut counted = BTreeSet::new();
             for KilledPod { pod, evicted } in &killed_pods {

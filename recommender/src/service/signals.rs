@@ -8,12 +8,13 @@ use podfit_api::slim::Pod;
 use podfit_api::{Amount, Resource};
 use podfit_cluster::flags::Scope;
 use podfit_cluster::watch::{Event, Raw, Source};
-use podfit_cluster::{Cache, Change, Runtime, World, cause};
+use podfit_cluster::{Cache, Change, Kind, Runtime, World, cause};
 use podfit_model::{Cause, Kill};
 use serde::Deserialize;
 use tokio::sync::Notify;
 
 use podfit_advice::Key;
+use podfit_advice::onboarding::is_labelled;
 
 /// A pod that lost a container to memory. It is kept here, since it may be gone from the cache by the time it is read.
 pub struct KilledPod {
@@ -28,12 +29,14 @@ pub struct Signals {
     pending: Mutex<Option<Pending>>,
     edited: Notify,
     killed: Notify,
+    namespace_changed: Notify,
 }
 
 #[derive(Default)]
 struct Pending {
     edits: BTreeSet<Key>,
     kills: BTreeMap<Key, Vec<KilledPod>>,
+    namespaces: BTreeSet<Box<str>>,
 }
 
 impl Signals {
@@ -53,9 +56,37 @@ impl Signals {
         self.pending().iter_mut().flat_map(|pending| std::mem::take(&mut pending.kills)).collect()
     }
 
-    /// For [`Cache::start`].
+    /// Waits for namespaces in which the generated VPAs may have to change.
+    pub async fn namespaces(&self) -> Vec<Box<str>> {
+        self.namespace_changed.notified().await;
+        self.pending().iter_mut().flat_map(|pending| std::mem::take(&mut pending.namespaces)).collect()
+    }
+
+    fn note_namespace(&self, world: &World, change: &Change) {
+        let namespace = match change {
+            Change::Other { kind: Kind::Namespace, name, .. } => &**name,
+            Change::Other { kind: Kind::Workload(_), namespace, .. } if is_labelled(world.space(namespace)) => {
+                namespace
+            }
+            Change::Vpa { old: Some(vpa), new: None } | Change::Vpa { old: None, new: Some(vpa) } => vpa.ns(),
+            _ => return,
+        };
+        if let Some(pending) = self.pending().as_mut() {
+            pending.namespaces.insert(namespace.into());
+            self.namespace_changed.notify_one();
+        }
+    }
+
+    /// For [`Cache::watch`].
     pub fn observer(self: Arc<Self>) -> impl Fn(&World, &Change) + Send + Sync {
-        move |world, change| match change {
+        move |world, change| {
+            self.note_namespace(world, change);
+            self.note_kill_or_edit(world, change);
+        }
+    }
+
+    fn note_kill_or_edit(&self, world: &World, change: &Change) {
+        match change {
             Change::Pod { old, new: Some(pod) } => {
                 let killed_at = |pod: &Pod, name: &str| Some(pod.container(name)?.oom_kill.as_ref()?.at);
                 let is_news = |name| killed_at(pod, name) > old.as_ref().and_then(|old| killed_at(old, name));
@@ -65,7 +96,8 @@ impl Signals {
             }
             Change::Vpa { old, new: Some(vpa) } => {
                 let is_edit = old.as_ref().is_none_or(|old| {
-                    (&old.metadata.uid, &old.spec) != (&vpa.metadata.uid, &vpa.spec) || old.tuning() != vpa.tuning()
+                    // The same object stands for news of its custom target.
+                    Arc::ptr_eq(old, vpa) || (&old.metadata.uid, &old.spec) != (&vpa.metadata.uid, &vpa.spec) || old.tuning() != vpa.tuning()
                 });
                 if let Some(pending) = self.pending().as_mut().filter(|_| is_edit) {
                     pending.edits.insert(Key::of(vpa));

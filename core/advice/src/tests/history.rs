@@ -230,3 +230,21 @@ fn sampling_goes_on_when_the_recommenders_clock_steps_back() {
         assert_eq!(scene.record.get("app").unwrap().span().unwrap().samples, 2);
     }
 }
+
+#[test]
+fn exit_code_137_is_an_oom_kill_if_nothing_else_explains_it_or_the_limit_was_nearly_used() {
+    let probed = json!({"livenessProbe": {"tcpSocket": {"port": 80}}});
+    for (extras, used, is_counted) in [(json!({}), 100, true), (probed.clone(), 100, false), (probed, 1000, true)] {
+        let mut scene = Scene::new("", json!({}));
+        let mut app = json!({"name": "app", "resources": {"requests": {"memory": "1Gi"}, "limits": {"memory": "1Gi"}}});
+        json_patch::merge(&mut app, &extras);
+        scene.roll_out(1, json!({"containers": [app]}));
+        scene.run(MINUTE, 100, used * MI);
+        let at = Timestamp::from_second(scene.now + 1).unwrap();
+        let terminated = json!({"reason": "Error", "exitCode": 137, "finishedAt": at});
+        let status = json!({"name": "app", "state": {"waiting": {}}, "lastState": {"terminated": terminated}});
+        scene.run_pods(1, |_| json!({"spec": {"containers": [app]}, "status": {"containerStatuses": [status]}}));
+        scene.pass(2, None);
+        scene.assert_condition("OutOfMemory", &[if is_counted { "FloorRaised" } else { "absent" }]);
+    }
+}

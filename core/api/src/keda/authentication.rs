@@ -43,6 +43,25 @@ pub struct CredentialSources {
     pub others: BTreeMap<String, serde_json::Value>,
 }
 
+impl CredentialSources {
+    /// Whether podfit has every provider that this names.
+    pub fn check(&self) -> Result<(), String> {
+        const PROVIDERS: [&str; 2] = ["podIdentity", "boundServiceAccountToken"];
+        const IDENTITIES: [&str; 5] = ["aws", "aws-eks", "azure-workload", "gcp", "none"];
+        let mut used = self.others.iter().filter(|(_, settings)| !settings.is_null());
+        if let Some((provider, _)) = used.find(|(provider, _)| !PROVIDERS.contains(&provider.as_str())) {
+            let supported = PROVIDERS.join(", ");
+            return Err(format!("{provider} is not supported; supported: secretTargetRef, configMapTargetRef, env, {supported}"));
+        }
+        match self.others.get("podIdentity").and_then(|identity| identity["provider"].as_str()).map(str::trim) {
+            Some(provider) if !provider.is_empty() && !IDENTITIES.contains(&provider) => {
+                Err(format!("podIdentity: its provider is {provider:?}; supported: {}", IDENTITIES.join(", ")))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
 /// A parameter that is an environment variable.
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use super::json::is_set;
 use crate::Labels;
@@ -108,8 +109,9 @@ impl fmt::Display for Owner {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Json {
+#[serde(default, rename_all = "camelCase", bound = "Annotations: Deserialize<'de> + Default")]
+pub(super) struct Json<Annotations = IgnoredAny> {
+    pub annotations: Annotations,
     name: Box<str>,
     namespace: Arc<str>,
     uid: Box<str>,
@@ -122,8 +124,8 @@ struct Json {
     owner_references: Owners,
 }
 
-impl From<Json> for Meta {
-    fn from(json: Json) -> Self {
+impl<Annotations> From<Json<Annotations>> for Meta {
+    fn from(json: Json<Annotations>) -> Self {
         Self {
             name: json.name,
             namespace: json.namespace,

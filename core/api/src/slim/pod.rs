@@ -121,6 +121,13 @@ pub struct Exit {
     pub reason: Box<str>,
 }
 
+impl Exit {
+    /// Whether SIGKILL ended it, and the runtime gives no cause. containerd reports some OOM kills like this.
+    pub fn is_unexplained_kill(&self) -> bool {
+        self.code == 137 && &*self.reason == "Error"
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Unschedulable {
     pub since: Timestamp,

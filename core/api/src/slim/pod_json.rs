@@ -122,6 +122,12 @@ struct Container {
     env: Vec<Variable>,
     resources: Option<Block>,
     resize_policy: Vec<ResizePolicy>,
+    #[serde(deserialize_with = "is_set")]
+    liveness_probe: bool,
+    #[serde(deserialize_with = "is_set")]
+    startup_probe: bool,
+    #[serde(deserialize_with = "is_set")]
+    lifecycle: bool,
     restart_policy: Option<String>,
 }
 
@@ -319,7 +325,17 @@ fn container(spec: Container, index: u32, role: Role, pod: &Status, marks: &Mark
     let reported = status.and_then(|status| status.resources);
     let actual = reported.map(|reported| as_specified(reported, &resources)).filter(|actual| *actual != resources);
     let last_exit = status.and_then(last_exit);
-    let oom_kill = last_exit.as_ref().filter(|exit| &*exit.reason == "OOMKilled").map(|exit| OomKill {
+    // The kubelet also ends a container with SIGKILL, after a failed probe or hook, for a resize, or to stop its pod.
+    let kubelet_may_kill = spec.liveness_probe
+        || spec.startup_probe
+        || spec.lifecycle
+        || spec.resize_policy.iter().any(|policy| policy.restart_policy == "RestartContainer")
+        || status.is_none_or(|status| status.state.terminated.is_some());
+    let is_oom_kill = |exit: &&Exit| {
+        &*exit.reason == "OOMKilled"
+            || (exit.is_unexplained_kill() && resources.limits.memory.is_some() && !kubelet_may_kill)
+    };
+    let oom_kill = last_exit.as_ref().filter(is_oom_kill).map(|exit| OomKill {
         started: exit.started,
         at: exit.at,
         run: exit.run,

@@ -1,12 +1,13 @@
 //! The controllers that own pods.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::json::Count;
-use super::meta::Meta;
+use super::meta::{self, Meta};
 use super::pod::Pod;
 use crate::{Labels, Resources, Selector};
 
@@ -28,12 +29,14 @@ pub struct Workload {
     pub template: Box<[(Arc<str>, Resources)]>,
     /// The `nodeName` in its pod template. Such pods go to that node without the scheduler.
     pub node: Option<Box<str>>,
+    /// Its `podfit.io/` annotations.
+    pub annotations: Box<[(String, String)]>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Json {
-    metadata: Meta,
+    metadata: meta::Json<Option<BTreeMap<String, String>>>,
     spec: Spec,
     status: Status,
 }
@@ -87,12 +90,14 @@ fn read_selector(json: Value) -> Option<Selector> {
 }
 
 impl From<Json> for Workload {
-    fn from(Json { metadata, spec, status }: Json) -> Self {
+    fn from(Json { mut metadata, spec, status }: Json) -> Self {
         let replicas = spec.replicas.or(status.desired_number_scheduled);
         let surge = spec.strategy.rolling_update.and_then(|update| update.max_surge);
         let template = spec.template.or(spec.job_template.and_then(|job| job.spec.template)).unwrap_or_default();
+        let annotations = metadata.annotations.take().into_iter().flatten();
         Self {
-            meta: metadata,
+            annotations: annotations.filter(|(key, _)| key.starts_with(crate::annotations::PREFIX)).collect(),
+            meta: metadata.into(),
             replicas,
             current_replicas: status.replicas,
             surge: surge.map_or(0, |surge| surge.of(replicas.unwrap_or(0))),

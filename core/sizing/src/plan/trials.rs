@@ -110,8 +110,7 @@ impl<'a> Planner<'a> {
     /// A change that stops a container waits for the trial of another pod, so that it is made only once.
     pub(super) fn check_turn(&self, pod: &Pod, size: &Size, due: &Due) -> Result<(), Hold> {
         let mut sizes = pod.containers.iter().zip(&size.resources);
-        let is_affected =
-            size.has_note(Cap::OnTrial) || sizes.any(|(it, size)| self.needs_trial(pod, it, size));
+        let is_affected = size.has_note(Cap::OnTrial) || sizes.any(|(it, size)| self.needs_trial(pod, it, size));
         if !is_affected || due.cause.is_urgent() {
             return Ok(());
         }

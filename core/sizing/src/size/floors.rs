@@ -136,7 +136,14 @@ impl Sizer<'_> {
     }
 
     /// A limit falls by at most half at a step, and below the limits that have passed only in the one pod that tries them.
-    fn trial_floor(&self, pod: &Pod, record: &Record, resource: Resource, limit: Amount, subject: Subject) -> Option<Floor> {
+    fn trial_floor(
+        &self,
+        pod: &Pod,
+        record: &Record,
+        resource: Resource,
+        limit: Amount,
+        subject: Subject,
+    ) -> Option<Floor> {
         let period = self.known.trial_period();
         if period.is_zero() || !self.known.is_managed(self.now) {
             return None;

@@ -50,7 +50,8 @@ fn a_request_that_stays_away_from_its_target_has_a_condition_that_says_why() {
         let mut dice = StdRng::seed_from_u64(seed);
         let mut pick = |choices: &[&'static str]| choices[dice.random_range(0..choices.len())];
         let mode = pick(&["Recreate", "InPlaceOrRecreate", "InPlace"]);
-        let template = [pick(&["", "200m", "200m/200m", "100m/1", "0/0"]), pick(&["", "512Mi", "512Mi/512Mi", "400Mi/1Gi"])];
+        let template =
+            [pick(&["", "200m", "200m/200m", "100m/1", "0/0"]), pick(&["", "512Mi", "512Mi/512Mi", "400Mi/1Gi"])];
         let target = [pick(&["25m", "600m", "6"]), pick(&["100Mi", "900Mi", "20Gi"])];
         let mut scene = Scene::new(mode, dice.random_range(1..4), template[0], template[1]);
         scene.add_node("node", "4", "8Gi");

@@ -331,3 +331,14 @@ fn stored_sizes_are_read_and_written_unchanged() {
     assert_eq!((&*record.container, failure.floor()), ("app", "a memory limit of 1Gi".into()));
     assert_eq!(known.annotation().unwrap(), stored);
 }
+
+#[test]
+fn a_kill_at_the_templates_limit_is_no_rollback() {
+    let mut site = Site::new(Scene::new(IN_PLACE, 2, "100m", "1Gi/1Gi"), Program::default());
+    site.scene.recommend("100m", "1Gi");
+    site.run(MINUTE);
+    site.scene.kill(0, false);
+    site.scene.recommend("100m", "1500Mi");
+    site.run(MINUTE);
+    assert_eq!((limits(&site, Memory), site.condition("RolledBack")), (vec!["1500Mi".to_owned(); 2], None));
+}

@@ -96,7 +96,7 @@ impl Run {
             && self.dice.random_ratio(1, 2)
         {
             self.site.program.outage = Some(outage);
-            for _ in 0..self.dice.random_range(24..72) {
+            for _ in 0..self.dice.random_range(36..72) {
                 self.tick();
             }
             self.site.program.outage = None;
@@ -141,7 +141,8 @@ impl Run {
     fn check_harm(&mut self, resource: Resource) {
         let scene = &self.site.scene;
         self.broken.retain(|name, _| scene.pods.iter().any(|pod| pod.name == *name && !pod.ready));
-        for pod in scene.pods.iter().filter(|pod| pod.down && !self.broken.contains_key(&pod.name)).collect::<Vec<_>>() {
+        for pod in scene.pods.iter().filter(|pod| pod.down && !self.broken.contains_key(&pod.name)).collect::<Vec<_>>()
+        {
             let limit = pod.running.limit(resource);
             assert!(self.failed.is_none(), "a size fails a second time: {}", self.context());
             self.failed = limit;
@@ -169,8 +170,9 @@ impl Run {
         assert!(known.failures().next().is_none(), "a size is banned: {}", self.context());
         assert_eq!(scene.ready(), scene.replicas, "{}", self.context());
         // A limit that is within 10% of its target is not worth a restart.
-        let is_sized =
-            |pod: &Replica| pod.spec.request(Memory) == amount("250Mi") && pod.spec.limits.memory < Some(amount("275Mi"));
+        let is_sized = |pod: &Replica| {
+            pod.spec.request(Memory) == amount("250Mi") && pod.spec.limits.memory < Some(amount("275Mi"))
+        };
         assert!(scene.pods.iter().all(is_sized), "{}", self.context());
     }
 }

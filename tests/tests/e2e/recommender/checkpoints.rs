@@ -2,9 +2,9 @@
 
 use super::*;
 
-const KIND: &str = "vpacheckpoint";
+pub const KIND: &str = "vpacheckpoint";
 
-fn checkpoint(name: &str, vpa: &str, container: &str, status: Value) -> Value {
+pub fn checkpoint(name: &str, vpa: &str, container: &str, status: Value) -> Value {
     json!({
         "apiVersion": "autoscaling.k8s.io/v1",
         "kind": "VerticalPodAutoscalerCheckpoint",

@@ -4,6 +4,8 @@ mod checkpoints;
 mod kills;
 mod loops;
 mod models;
+mod onboarding;
+mod ownership;
 mod prometheus;
 mod sources;
 

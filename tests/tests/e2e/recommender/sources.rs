@@ -12,12 +12,14 @@ use super::*;
 fn external_metrics_can_be_the_source_of_usage() {
     const API: &str = "external.metrics.k8s.io/v1beta1";
     let values = async |Path(path): Path<HashMap<String, String>>, Query(query): Query<HashMap<String, String>>| {
+        if query["labelSelector"].ends_with("pod=web-broken") {
+            return Err(axum::http::StatusCode::INTERNAL_SERVER_ERROR);
+        }
         let value = if path["metric"] == "cores" { "500m" } else { "1Gi" };
         let item = json!({"metricLabels": {"container": "app"}, "timestamp": jiff::Timestamp::now(), "value": value});
         let is_for_a_pod = query["labelSelector"].contains("app") && query["labelSelector"].contains(",pod=web-");
-        Json(
-            json!({"apiVersion": API, "kind": "ExternalMetricValueList", "items": Vec::from_iter(is_for_a_pod.then_some(item))}),
-        )
+        let items = Vec::from_iter(is_for_a_pod.then_some(item));
+        Ok(Json(json!({"apiVersion": API, "kind": "ExternalMetricValueList", "items": items})))
     };
     let discovery = json!({"apiVersion": "v1", "kind": "APIResourceList", "groupVersion": API, "resources": []});
     let routes = Router::new()
@@ -27,7 +29,15 @@ fn external_metrics_can_be_the_source_of_usage() {
     cluster.serve_api("external.metrics.k8s.io", "v1beta1", routes);
 
     let ns = cluster.namespace("external");
-    ns.deploy("web", 2, "100m", "200Mi");
+    let pods = ns.deploy("web", 2, "100m", "200Mi");
+    // Its own labels keep the ReplicaSet from counting it, and the adapter fails for it.
+    let mut broken = merge(sibling(&pods[0]), json!({"metadata": {"name": "web-broken", "labels": null}}));
+    broken["metadata"]["ownerReferences"] = json!([{
+        "apiVersion": "apps/v1", "kind": "Deployment", "name": "web", "controller": true,
+        "uid": ns.get("deployment", "web").uid(),
+    }]);
+    ns.create(broken);
+    wait("the third pod", || ns.get("pods", "web-broken").is("Ready"));
     ns.vpa("web", "Off");
     let flags =
         ["--use-external-metrics", "--external-metrics-cpu-metric=cores", "--external-metrics-memory-metric=bytes"];

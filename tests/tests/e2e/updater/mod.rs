@@ -9,9 +9,9 @@ mod safety;
 use serde_json::{Value, json};
 use testbed::*;
 
-/// With no rate limit, so that tests do not wait for it.
+/// With no rate limit and no trials, so that tests do not wait for them.
 fn start_updater(ns: &Namespace) -> Component {
-    ns.start("updater", &["--eviction-rate-limit=-1"])
+    ns.start("updater", &["--eviction-rate-limit=-1", "--trial-period=0"])
 }
 
 /// Writes a recommendation, and waits until the webhook gives new pods something other than the template's size.

@@ -4,12 +4,11 @@ use super::*;
 
 #[test]
 fn a_webhook_that_sizes_nothing_costs_one_eviction_and_a_restart_no_more() {
-    let ns = Namespace::with_webhook("unsized");
-    let unseen = json!({ "spec": { "template": { "metadata": { "labels": { "podfit.io/skip-webhook": "true" } } } } });
-    ns.roll_out(merge(deployment("web", 4, &[container("app", "100m", "100Mi")]), unseen));
+    let ns = Namespace::new("unsized");
+    ns.deploy("web", 4, "100m", "100Mi");
     ns.vpa("web", "Recreate");
     ns.recommend("web", "600m", "100Mi");
-    let mut updater = start_updater(&ns);
+    let mut updater = ns.start("updater", &["--eviction-rate-limit=-1", "--use-admission-controller-status=false"]);
     assert!(wait_condition(&ns, "web", "UpdateHeld", "ReplacementNotSized").contains("nothing is evicted until"));
     ns.wait_ready("web", 4);
     updater.restart();

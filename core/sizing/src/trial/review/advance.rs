@@ -38,12 +38,30 @@ impl Review<'_> {
 
     pub(in crate::trial) fn advance(&mut self, record: &mut Record, members: &[&Member<'_>]) {
         record.raised.take_if(|raised| self.now >= raised.until);
-        learn_start_time(record, members);
+        self.learn_start_time(record, members);
         follow_increases(record, members);
         let floor = record.floor();
         let members: Vec<_> = members.iter().copied().filter(|member| !is_below(&member.size(), &floor)).collect();
         self.prove_sizes(record, &members);
         self.pass_trial(record, &members);
+    }
+
+    /// Keeps the quickest start among the pods with full limits. Small changes are not worth a write to the VPA.
+    fn learn_start_time(&self, record: &mut Record, members: &[&Member<'_>]) {
+        let with_full_limits = members.iter().filter(|member| member.pod_shrunk != Shrunk::Limit);
+        let starts = with_full_limits.filter_map(|member| Some((start_time(member.pod)?, member.pod.ready_since()?)));
+        let Some((time, ready)) = starts.min().filter(|(time, _)| *time < LONGEST_START) else { return };
+        // A pod that lost Ready and got it back looks like a slow start, so a longer time counts only if podfit saw it.
+        let was_seen = elapsed(ready, self.now) <= TRIAL_SHOWS_WITHIN && !self.had_trouble(record);
+        let is_longer = time.as_secs() > record.start_seconds.unwrap_or(0);
+        if is_longer && !was_seen && record.since != self.now {
+            return;
+        }
+        if time < QUICK_START {
+            record.start_seconds = None;
+        } else if record.start_seconds.is_none_or(|known| known.abs_diff(time.as_secs()) > known / 4) {
+            record.start_seconds = Some(time.as_secs());
+        }
     }
 
     /// A size is known to work once a container has started at it and stayed healthy, or a Job has succeeded at it.
@@ -93,18 +111,6 @@ impl Review<'_> {
         record.passed = (passed != limits_of(&record.works)).then_some(passed);
         let pod = Some(first.pod.meta.name.to_string());
         record.trial = lowers_limit(&lowest, &passed).then_some(Trial { limits: lowest, since, pod, by_eviction });
-    }
-}
-
-/// Keeps the quickest start among the pods with full limits. Small changes are not worth a write to the VPA.
-fn learn_start_time(record: &mut Record, members: &[&Member<'_>]) {
-    let with_full_limits = members.iter().filter(|member| member.pod_shrunk != Shrunk::Limit);
-    let quickest = with_full_limits.filter_map(|member| start_time(member.pod)).min();
-    let Some(time) = quickest.filter(|time| *time < LONGEST_START) else { return };
-    if time < QUICK_START {
-        record.start_seconds = None;
-    } else if record.start_seconds.is_none_or(|known| known.abs_diff(time.as_secs()) > known / 4) {
-        record.start_seconds = Some(time.as_secs());
     }
 }
 

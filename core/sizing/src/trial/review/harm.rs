@@ -40,7 +40,7 @@ impl Review<'_> {
         }
     }
 
-    fn had_trouble(&self, record: &Record) -> bool {
+    pub(super) fn had_trouble(&self, record: &Record) -> bool {
         record.troubled_at.is_some_and(|at| elapsed(at, self.now) < HOUR)
     }
 
@@ -64,7 +64,12 @@ impl Review<'_> {
                 Shrunk::Request => is_shared[0] || self.had_trouble(record),
                 Shrunk::Limit => is_shared[1],
             };
-            if is_excused || member.other_is_suspect || is_below(&member.size(), &record.floor()) {
+            // A pod that still fails after its rollback is evidence for the verdict, and no new harm.
+            if is_excused
+                || member.is_recovering()
+                || member.other_is_suspect
+                || is_below(&member.size(), &record.floor())
+            {
                 continue;
             }
             if let Some((sign, seen)) = self.sign(record, member, members.len()) {
@@ -117,7 +122,9 @@ impl Review<'_> {
         let Some(kill) = member.container.oom_kill.as_deref() else { return };
         let mut earlier = record.failures.iter().filter(|failure| failure.sign == Sign::OomKill);
         let is_new = kill.at.as_second() >= record.since.as_second() && earlier.all(|failure| failure.seen < kill.at);
-        if is_new {
+        // Once the limit has been raised, the size that is known to work may rise too, and would make the kill look like harm.
+        let is_answered = less(kill.resources.limits.memory, member.container.spec.limits.memory);
+        if is_new && !is_answered {
             self.add_certain(record, member, Resource::Memory, kill.resources, Sign::OomKill, kill.at);
         }
     }

@@ -1,60 +1,64 @@
-//! Usage against each model's request, as SVG: a row for each series, with CPU on the left and memory on the right.
+//! Lines over time, as SVG: a grid of panels under one legend.
 
 use std::fmt::{self, Write};
+use std::path::Path;
 
-use podfit_api::{ByResource, Resource};
-use podfit_model::DAY;
-
-use super::Run;
+use anyhow::Context;
+use podfit_model::{DAY, UnixTime};
 
 const WIDTH: f64 = 640.0;
 const HEIGHT: f64 = 180.0;
 /// Around each panel, for its title and axes.
 const MARGIN: f64 = 50.0;
 const LEGEND: f64 = 30.0;
-/// For usage, and then for each model. They can be told apart with any kind of colour blindness.
-const COLOURS: [&str; 3] = ["#aaaaaa", "#0072b2", "#d55e00"];
-/// Each unit's name, and its size in millicores or bytes.
-const UNITS: ByResource<(&str, f64)> = ByResource { cpu: ("cores", 1000.0), memory: ("GiB", (1u64 << 30) as f64) };
+/// They can be told apart with any kind of colour blindness.
+const COLOURS: [&str; 4] = ["#aaaaaa", "#0072b2", "#d55e00", "#009e73"];
 
-/// The whole picture. `models` names the entries of each run's requests.
-pub fn draw(runs: &[Run], models: &[&str]) -> Result<String, fmt::Error> {
+pub struct Panel {
+    pub title: String,
+    /// At least one, in order.
+    pub times: Vec<UnixTime>,
+    /// Each has a value for each time.
+    pub lines: Vec<Vec<f64>>,
+}
+
+/// `names` are those of each panel's lines.
+pub fn save<const COLUMNS: usize>(path: &Path, rows: &[[Panel; COLUMNS]], names: &[&str]) -> anyhow::Result<()> {
+    std::fs::write(path, draw(rows, names)?).with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn draw<const COLUMNS: usize>(rows: &[[Panel; COLUMNS]], names: &[&str]) -> Result<String, fmt::Error> {
     let (cell_width, cell_height) = (WIDTH + 2.0 * MARGIN, HEIGHT + 2.0 * MARGIN);
-    let (width, height) = (2.0 * cell_width, LEGEND + runs.len() as f64 * cell_height);
+    let (width, height) = (COLUMNS as f64 * cell_width, LEGEND + rows.len() as f64 * cell_height);
     let mut svg = String::new();
     writeln!(
         svg,
         r#"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" font-family="sans-serif" font-size="13">"#
     )?;
     writeln!(svg, r#"<rect width="100%" height="100%" fill="white"/>"#)?;
-    for (index, (name, colour)) in ["usage"].iter().chain(models).zip(COLOURS).enumerate() {
+    for (index, (name, colour)) in names.iter().zip(COLOURS).enumerate() {
         writeln!(
             svg,
             r#"<text x="{}" y="{LEGEND}" fill="{colour}" font-weight="bold">— {name}</text>"#,
             MARGIN + 110.0 * index as f64
         )?;
     }
-    for (row, run) in runs.iter().enumerate() {
-        for (column, resource) in Resource::ALL.into_iter().enumerate() {
+    for (row, panels) in rows.iter().enumerate() {
+        for (column, panel) in panels.iter().enumerate() {
             let (x, y) = (MARGIN + column as f64 * cell_width, LEGEND + MARGIN + row as f64 * cell_height);
             writeln!(svg, r#"<g transform="translate({x},{y})">"#)?;
-            panel(&mut svg, run, resource)?;
+            draw_panel(&mut svg, panel)?;
             writeln!(svg, "</g>")?;
         }
     }
     writeln!(svg, "</svg>").map(|()| svg)
 }
 
-fn panel(svg: &mut String, run: &Run, resource: Resource) -> fmt::Result {
-    let (points, (unit, size)) = (&run.series.points, UNITS[resource]);
-    let usage: Vec<_> = points.iter().map(|point| point.usage[resource] / size).collect();
-    let requests =
-        run.requests.iter().map(|requests| requests.iter().map(|request| request[resource] as f64 / size).collect());
-    let lines: Vec<Vec<f64>> = [usage].into_iter().chain(requests).collect();
-    let days: Vec<_> = points.iter().map(|point| (point.at - points[0].at) as f64 / DAY as f64).collect();
+fn draw_panel(svg: &mut String, Panel { title, times, lines }: &Panel) -> fmt::Result {
+    let days: Vec<_> = times.iter().map(|at| (at - times[0]) as f64 / DAY as f64).collect();
     let (length, top) = (highest(&days), highest(&lines.concat()));
 
-    writeln!(svg, r#"<text y="-10">{}: {resource}, {unit}</text>"#, escape(&run.series.name))?;
+    writeln!(svg, r#"<text y="-10">{}</text>"#, escape(title))?;
     for (value, label) in ticks(top) {
         let y = HEIGHT * (1.0 - value / top);
         writeln!(

@@ -79,7 +79,6 @@ fn read<const N: usize>(file: &str, columns: &[Column; N], time: &TimeFlags) -> 
 }
 
 /// One figure over time, such as a workload's demand. `column` is the value of `--value-column`.
-#[allow(dead_code)]
 pub fn read_values(file: &str, column: Option<&str>, time: &TimeFlags) -> anyhow::Result<Vec<Sample>> {
     let [values] =
         read(file, &[Column { name: "value", unit: Unit::Count, flag: "--value-column", chosen: column }], time)?;
