@@ -10,7 +10,7 @@ FUZZ_SECONDS ?= 300
 IMAGE ?= podfit:0.1.0
 # Or podman, or buildah.
 BUILDER ?= docker
-BINARIES := podfit-recommender podfit-updater podfit-webhook podfit-hpa kubectl-podfit
+BINARIES := podfit-recommender podfit-updater podfit-webhook podfit-hpa podfit-nodes kubectl-podfit
 HOST = $(shell rustc --print host-tuple)
 # Naming the target keeps the static linking away from build scripts and macros.
 BUILD_STATIC = RUSTFLAGS="-C target-feature=+crt-static" cargo build --locked --release --target $(HOST)

@@ -22,11 +22,11 @@ of a repeat wins. Durations are Go's, with days as well: `90s`, `1h30m`, `8d`. A
 such as `--stderrthreshold`, is accepted and logged once as ignored. `$NAMESPACE` is the namespace that podfit is installed
 in, and `kube-system` if it is unset.
 TEXT
-for program in podfit-recommender podfit-updater podfit-webhook podfit-hpa; do
+for program in podfit-recommender podfit-updater podfit-webhook podfit-hpa podfit-nodes; do
   section "$program" "$program"
 done
 section "kubectl podfit" kubectl-podfit
-for command in get explain doctor suggest report replay; do
+for command in scan get explain doctor suggest report nodes replay replay-replicas; do
   # The flags that choose a cluster are the same for every command.
-  section "kubectl podfit $command" kubectl-podfit "$command" | sed -z 's/\n\nCluster:\(\n[^\n]\+\)\{5\}//'
+  section "kubectl podfit $command" kubectl-podfit "$command" | sed -z 's/\n\nCluster:\(\n[^\n]\+\)*//'
 done

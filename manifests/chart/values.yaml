@@ -43,7 +43,8 @@ securityContext: {}
 
 # Every component also takes these, which go into its pods as written: env, volumes, volumeMounts, nodeSelector,
 # tolerations, affinity, priorityClassName, podAnnotations, podLabels and topologySpreadConstraints. A constraint without
-# a labelSelector selects the component's own pods. Without any constraint, replicas prefer different nodes.
+# a labelSelector selects the component's own pods. Without any constraint, replicas prefer different nodes. A component's
+# serviceAccountAnnotations go on its ServiceAccount.
 
 recommender:
   enabled: true
@@ -108,3 +109,25 @@ hpa:
   secretNamespaces: []
   # The namespaces in which ScaledJobs may start Jobs.
   jobNamespaces: []
+  # The namespaces whose triggers may use the worker's cloud identity. Give the worker that identity with
+  # serviceAccountAnnotations and podLabels.
+  podIdentityNamespaces: []
+  # The ServiceAccounts, each as NAMESPACE/NAME, for which a boundServiceAccountToken may be issued.
+  boundServiceAccounts: []
+
+# The node autoscaler. It does nothing while Cluster Autoscaler is active.
+nodes:
+  enabled: false
+  replicas: 1
+  extraArgs: []
+  resources:
+    requests: {cpu: 20m, memory: 128Mi}
+  # `clusterapi` or `externalgrpc`.
+  cloudProvider: clusterapi
+  # A Secret whose key `value` is the file for --cloud-config: the management cluster's kubeconfig, or the gRPC provider's
+  # settings. All its keys are mounted in /cloud-config.
+  cloudConfigSecret: ""
+  # Which groups to manage, such as "clusterapi:namespace=fleet,clusterName=shop".
+  autoDiscovery: []
+  # Logs what it would do, and writes nothing.
+  dryRun: false

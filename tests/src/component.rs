@@ -33,7 +33,7 @@ pub struct Component {
 }
 
 impl Cluster {
-    /// Starts `recommender`, `updater`, `webhook` or `hpa` for all namespaces, and waits until it is ready.
+    /// Starts `recommender`, `updater`, `webhook`, `hpa` or `nodes` for all namespaces, and waits until it is ready.
     #[track_caller]
     pub fn start_component(&self, name: &str, flags: &[&str]) -> Component {
         let mut component = self.spawn_component(name, flags);
@@ -82,6 +82,7 @@ fn default_flags(component: &str) -> Vec<String> {
             flags.extend(["--recommender-interval=1s".into(), format!("--data-dir={}", scratch_dir("data").display())]);
         }
         "updater" => flags.push("--updater-interval=1s".into()),
+        "nodes" => flags.extend(["--scan-interval=1s", "--cloud-provider=clusterapi", "--namespace=podfit"].map(String::from)),
         "webhook" => {
             let port = free_port();
             flags.extend(["--bind-address=127.0.0.1".into(), format!("--port={port}"), "--register-by-url".into()]);

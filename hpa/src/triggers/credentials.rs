@@ -132,7 +132,7 @@ async fn identity(lookup: &mut Lookup<'_>, settings: &Value, spec: &Spec) -> Res
 async fn workload_role(lookup: &mut Lookup<'_>) -> Result<String> {
     let name = lookup.pod().await?.service_account_name.clone().unwrap_or_else(|| "default".into());
     let account = get::<ServiceAccount>(lookup.client, &lookup.scope.namespace, checked(&name)?).await;
-    let account = account.map_err(|error| with_remedy(error, "hpa.podIdentity.namespaces"))?;
+    let account = account.map_err(|error| with_remedy(error, "hpa.podIdentityNamespaces"))?;
     let role = account.annotations().get(ROLE_ANNOTATION).map(|role| role.trim().to_owned());
     role.with_context(|| format!("the ServiceAccount {name} has no annotation {ROLE_ANNOTATION}"))
 }

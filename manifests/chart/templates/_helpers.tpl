@@ -33,6 +33,9 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   {{- include "podfit.metadata" . | nindent 2 }}
+  {{- with (get $root.Values $component).serviceAccountAnnotations }}
+  annotations: {{- toYaml . | nindent 4 }}
+  {{- end }}
 {{- range $kind := list "ClusterRole" "Role" }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -95,5 +98,22 @@ subjects:
 - apiGroups: [""]
   resources: [configmaps]
   resourceNames: [podfit-node-groups]
+  verbs: [list, watch]
+{{- end }}
+
+{{/* The rules for knowing whether a pod may be evicted, and where its replacement would be placed. */}}
+{{- define "podfit.rules.scheduling" -}}
+- apiGroups: [""]
+  resources: [limitranges, namespaces, nodes, resourcequotas]
+  verbs: [list, watch]
+# To know which nodes a pod's volumes can follow it to.
+- apiGroups: [""]
+  resources: [persistentvolumeclaims, persistentvolumes]
+  verbs: [list, watch]
+- apiGroups: [storage.k8s.io]
+  resources: [csidrivers, csinodes, storageclasses, volumeattachments]
+  verbs: [list, watch]
+- apiGroups: [policy]
+  resources: [poddisruptionbudgets]
   verbs: [list, watch]
 {{- end }}

@@ -102,7 +102,14 @@ subjects:
 {{- /* Reading Secrets or creating Jobs is as good as being the namespace's administrator, so each is granted by name. */}}
 {{- $secrets := dict "apiGroups" (list "") "resources" (list "configmaps" "secrets") "verbs" (list "get") }}
 {{- $jobs := dict "apiGroups" (list "batch") "resources" (list "jobs") "verbs" (list "list" "create" "delete") }}
-{{- range $grant := list (list "secrets" .Values.hpa.secretNamespaces $secrets) (list "jobs" .Values.hpa.jobNamespaces $jobs) }}
+{{- $accounts := dict "apiGroups" (list "") "resources" (list "serviceaccounts") "verbs" (list "get") }}
+{{- $grants := list (list "secrets" .Values.hpa.secretNamespaces $secrets) (list "jobs" .Values.hpa.jobNamespaces $jobs)
+  (list "identity" (without (.Values.hpa.podIdentityNamespaces | default list) "*") $accounts) }}
+{{- range .Values.hpa.boundServiceAccounts }}
+{{- $token := dict "apiGroups" (list "") "resources" (list "serviceaccounts/token") "resourceNames" (list (base .)) "verbs" (list "create") }}
+{{- $grants = append $grants (list (print "token-" (base .)) (list (dir .)) $token) }}
+{{- end }}
+{{- range $grant := $grants }}
 {{- range $namespace := index $grant 1 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

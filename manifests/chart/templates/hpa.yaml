@@ -11,6 +11,7 @@
 {{- $args := concat (include "podfit.election" . | fromYamlArray)
   (list (print "--hpa-controller=" .Values.hpa.controller) (print "--scaled-object-mode=" $mode))
   (.Values.hpa.dryRun | ternary (list "--dry-run") list) }}
+{{- with .Values.hpa.podIdentityNamespaces }}{{ $args = append $args (print "--pod-identity-namespaces=" (join "," .)) }}{{ end }}
 {{- $ports := $serves | ternary (list (dict "name" "https" "containerPort" 6443)) list }}
 {{- $container := include "podfit.container" (dict
   "root" . "component" "hpa" "metricsPort" 8945 "args" $args "ports" $ports) }}

@@ -1,6 +1,6 @@
 {{- $monitoring := .Values.monitoring }}
 {{- $components := list }}
-{{- range list "recommender" "updater" "webhook" "hpa" }}
+{{- range list "recommender" "updater" "webhook" "hpa" "nodes" }}
 {{- if (get $.Values .).enabled }}{{ $components = append $components . }}{{ end }}
 {{- end }}
 
