@@ -14,6 +14,7 @@ use podfit_sizing::{Settings, Sizer, UpdateSettings};
 use crate::connection::Connection;
 use crate::health::Trouble;
 use crate::histories::Saved;
+use crate::horizontal::Autoscalers;
 use crate::new_pod::NewPod;
 use crate::page::{self, Cell, Page, count};
 use crate::results::Results;
@@ -21,7 +22,6 @@ use crate::row::Row;
 use crate::selection::{Reference, Selection};
 use crate::snapshot::{Options, Snapshot};
 use crate::state::State;
-use crate::horizontal::Autoscalers;
 use crate::{nodes, trials};
 
 /// Shows how each figure came about, and what the updater will do next

@@ -49,13 +49,17 @@ impl Autoscalers {
         found
     }
 
-    async fn read<K: kube::Resource<DynamicType = ()> + DeserializeOwned>(&mut self, connection: &Connection) -> Vec<K> {
+    async fn read<K: kube::Resource<DynamicType = ()> + DeserializeOwned>(
+        &mut self,
+        connection: &Connection,
+    ) -> Vec<K> {
         let source = Source { optional: true, ..Source::of::<K>(connection.namespace.as_deref()) };
         let mut objects = Vec::new();
         let listed = connection.list(&source, |raw| match raw.parse() {
             Ok(object) => objects.push(object),
             Err(cause) => {
-                self.unreadable.push((format!("{} {}/{}", K::kind(&()), raw.namespace(), raw.name()), cause.to_string()));
+                self.unreadable
+                    .push((format!("{} {}/{}", K::kind(&()), raw.namespace(), raw.name()), cause.to_string()));
             }
         });
         let failure = listed.await.err();

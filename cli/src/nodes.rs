@@ -18,8 +18,7 @@ pub struct Args {
 }
 
 pub async fn run(args: &Args, connection: &Connection, page: &mut Page) -> anyhow::Result<()> {
-    let namespace = connection.namespace.as_deref().filter(|_| connection.has_explicit_namespace);
-    let report = read(connection, namespace).await?;
+    let report = read(connection).await?;
     if let Some(format) = args.output {
         return page.data(format, &report);
     }
@@ -28,7 +27,8 @@ pub async fn run(args: &Args, connection: &Connection, page: &mut Page) -> anyho
     }
     page.titled_table(report.groups.iter().map(group_row).collect(), true);
     let nodes = report.groups.iter().flat_map(|group| group.nodes.iter().map(move |node| node_row(group, node)));
-    let pods = report.pods.iter().map(|(pod, what)| vec![("pod that needs room", pod.into()), ("what happens", what.into())]);
+    let pods =
+        report.pods.iter().map(|(pod, what)| vec![("pod that needs room", pod.into()), ("what happens", what.into())]);
     for rows in [nodes.collect::<Vec<_>>(), pods.collect()] {
         if !rows.is_empty() {
             page.separate();
@@ -44,13 +44,25 @@ pub async fn waiting_pod(name: &Reference, connection: &Connection) -> Option<St
         return None;
     }
     let pod = format!("{}/{}", connection.namespace.as_ref()?, name.name());
-    let what = read(connection, None).await.ok()?.pods.remove(&pod)?;
+    let what = read(connection).await.ok()?.pods.remove(&pod)?;
     Some(format!("Pod {pod} needs room: {what}."))
 }
 
-async fn read(connection: &Connection, namespace: Option<&str>) -> anyhow::Result<Report> {
-    let source = Source { fields: Some(format!("metadata.name={STATE_CONFIG_MAP}")), ..Source::of::<ConfigMap>(namespace) };
-    let found = connection.all::<ConfigMap>(source).await.context("give podfit's namespace with -n")?;
+/// It looks in all namespaces, or in the chosen one if the user may not.
+async fn read(connection: &Connection) -> anyhow::Result<Report> {
+    let list = |namespace| {
+        let fields = Some(format!("metadata.name={STATE_CONFIG_MAP}"));
+        connection.all::<ConfigMap>(Source { fields, ..Source::of::<ConfigMap>(namespace) })
+    };
+    let found = match list(None).await {
+        Ok(found) => found,
+        Err(failure) => list(connection.namespace.as_deref())
+            .await
+            .ok()
+            .filter(|found| !found.is_empty())
+            .ok_or(failure)
+            .context("give podfit's namespace with -n")?,
+    };
     let report = found.into_iter().find_map(|state| state.data?.remove(REPORT_KEY));
     let report = report.context("podfit-nodes has written no report; turn it on with the chart's nodes.enabled")?;
     serde_json::from_str(&report).context("cannot read the report of podfit-nodes; use the plugin of the same release")

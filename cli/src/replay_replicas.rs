@@ -148,7 +148,8 @@ fn setup(args: &Args, live: Option<&Live>, capacity: f64) -> anyhow::Result<Setu
     if let Some(window) = args.scale_down_window {
         rules.behavior.get_or_insert_default().down.window = Some(window);
     }
-    let of_live = live.and_then(|live| live.utilization.or(live.value_per_replica.map(|value| 100.0 * value / capacity)));
+    let of_live =
+        live.and_then(|live| live.utilization.or(live.value_per_replica.map(|value| 100.0 * value / capacity)));
     let target = args.target_utilization.or(of_live).unwrap_or(70.0) / 100.0;
     Ok(Setup { rules, target, start_up: args.start_up, forecast: false })
 }
@@ -158,7 +159,8 @@ async fn read(args: &Args, live: Option<&Live>, capacity: f64) -> anyhow::Result
         ensure!(values.len() > 1, "{name} has fewer than two values");
         let capacity = args.peak_pods.map_or(capacity, |pods| peak(&values) / pods);
         ensure!(capacity > 0.0, "{name} is nearly always 0, so --peak-pods cannot be used");
-        let row = |(at, value): (i64, f64)| Ok(Row { at: Timestamp::from_second(at)?, demand: value.max(0.0) / capacity });
+        let row =
+            |(at, value): (i64, f64)| Ok(Row { at: Timestamp::from_second(at)?, demand: value.max(0.0) / capacity });
         Ok(Series { name: name.into(), rows: values.into_iter().map(row).collect::<anyhow::Result<_>>()? })
     };
     if let Some(address) = &args.prometheus {
@@ -167,9 +169,7 @@ async fn read(args: &Args, live: Option<&Live>, capacity: f64) -> anyhow::Result
         let server = Backfill::new(address, args.backfill.clone(), Box::new(|_, _| {}))?;
         return Ok(vec![in_pods("the query", server.values(query, Timestamp::now().as_second()).await?)?]);
     }
-    let of_file = |file: &String| {
-        in_pods(file, input::read_values(file, args.value_column.as_deref(), &args.time)?)
-    };
+    let of_file = |file: &String| in_pods(file, input::read_values(file, args.value_column.as_deref(), &args.time)?);
     args.files.iter().map(of_file).collect()
 }
 

@@ -41,7 +41,8 @@ impl<P: Provider> Actor<'_, P> {
             }
             Action::Remove { group, removals } => self.provider.remove(group, removals).await.map(|()| true),
             Action::MarkUnneeded { node, unneeded } => {
-                self.edit_node(node, |node| set_taint(node, CANDIDATE_TAINT, unneeded.then_some("PreferNoSchedule"))).await
+                self.edit_node(node, |node| set_taint(node, CANDIDATE_TAINT, unneeded.then_some("PreferNoSchedule")))
+                    .await
             }
             Action::Taint { node, cordon } => {
                 let taint = |node: &mut Value| {
@@ -95,7 +96,11 @@ impl<P: Provider> Actor<'_, P> {
         match action {
             Action::Grow { group, from, to, max, pods } => {
                 self.metrics.grew(to - from);
-                tell(Subject::Autoscaler, "ScaledUpGroup", format!("Group {group} goes from {from} to {to} nodes (max: {max})"));
+                tell(
+                    Subject::Autoscaler,
+                    "ScaledUpGroup",
+                    format!("Group {group} goes from {from} to {to} nodes (max: {max})"),
+                );
                 for pod in pods {
                     let message = format!("pod triggered scale-up: [{{{group} {from}->{to} (max: {max})}}]");
                     tell(Subject::Pod(pod.clone()), "TriggeredScaleUp", message);
@@ -110,7 +115,11 @@ impl<P: Provider> Actor<'_, P> {
                         RemovalCause::Unregistered | RemovalCause::CreationFailed => "DeleteUnregistered",
                     };
                     let name = removal.node.as_ref().unwrap_or(&removal.instance);
-                    tell(Subject::Autoscaler, reason, format!("{name} is removed from {group}: {}", removal.cause.name()));
+                    tell(
+                        Subject::Autoscaler,
+                        reason,
+                        format!("{name} is removed from {group}: {}", removal.cause.name()),
+                    );
                 }
             }
             Action::Taint { node, .. } => {

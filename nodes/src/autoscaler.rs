@@ -83,7 +83,8 @@ impl<'a, P: Provider> Autoscaler<'a, P> {
             runtime.health.pass_finished();
 
             let is_draining = stored.as_ref().is_some_and(|(_, memory)| memory.is_draining());
-            let pause = if is_draining { WHILE_DRAINING.min(self.flags.scan_interval) } else { self.flags.scan_interval };
+            let pause =
+                if is_draining { WHILE_DRAINING.min(self.flags.scan_interval) } else { self.flags.scan_interval };
             let wanted = async {
                 self.mirror.room_needed().await;
                 tokio::time::sleep(GATHER).await;
@@ -109,7 +110,8 @@ impl<'a, P: Provider> Autoscaler<'a, P> {
         let groups = self.actor.provider.groups().await.context("cannot read the node groups")?;
         lines.extend(groups.iter().filter_map(|group| Some(format!("group {}: {}", group.id, group.fault.as_ref()?))));
         let priorities = self.read_priorities().unwrap_or_else(|error| {
-            lines.push(format!("all groups have one priority, as the ConfigMap {PRIORITIES} cannot be read: {error:#}"));
+            lines
+                .push(format!("all groups have one priority, as the ConfigMap {PRIORITIES} cannot be read: {error:#}"));
             Priorities::default()
         });
         self.mirror.check()?;
@@ -157,7 +159,8 @@ impl<'a, P: Provider> Autoscaler<'a, P> {
 
     fn read_priorities(&self) -> anyhow::Result<Priorities> {
         let Some(config_map) = self.priorities.as_ref().map(Watched::get) else { return Ok(Priorities::default()) };
-        let text = config_map["data"]["priorities"].as_str().context("it does not exist, or lacks the key priorities")?;
+        let text =
+            config_map["data"]["priorities"].as_str().context("it does not exist, or lacks the key priorities")?;
         Priorities::new(&serde_saphyr::from_str(text)?).map_err(anyhow::Error::msg)
     }
 }

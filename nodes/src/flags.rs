@@ -13,7 +13,59 @@ use crate::provider::Discovery;
 pub const LEASE: &str = "cluster-autoscaler";
 pub const PROGRAM: Program = Program { address: ":8085", lease: Some(LEASE), ignored: IGNORED };
 
-const IGNORED: &[&str] = &["async-node-groups", "aws-use-static-instance-list", "bypassed-scheduler-names", "check-capacity-batch-processing", "cluster-name", "cluster-snapshot-parallelism", "debugging-snapshot-enabled", "drain-priority-config", "dynamic-node-delete-delay-after-taint-enabled", "enable-csi-node-aware-scheduling", "enable-dynamic-resource-allocation", "enable-proactive-scaleup", "enable-provisioning-requests", "estimator", "feature-gates", "force-delete-failed-nodes", "force-delete-unregistered-nodes", "force-ds", "frequent-loops-enabled", "gce-concurrent-refreshes", "gpu-total", "grpc-expander-cert", "grpc-expander-url", "kube-api-content-type", "kubernetes", "logging-format", "max-binpacking-time", "max-empty-bulk-delete", "max-bulk-soft-taint-time", "max-failing-time", "max-inactivity", "max-nodegroup-binpacking-duration", "max-startup-time", "node-deletion-batcher-interval", "node-deletion-candidate-ttl", "node-info-cache-expire-time", "nodes", "parallel-drain", "parallel-scale-up", "pod-injection-limit", "predicate-parallelism", "record-duplicated-events", "regional", "scale-down-candidates-pool-min-count", "scale-down-candidates-pool-ratio", "scale-down-non-empty-candidates-count", "scale-down-simulation-timeout", "scale-up-from-zero", "scheduler-config-file", "unremovable-node-recheck-timeout", "user-agent"];
+const IGNORED: &[&str] = &[
+    "async-node-groups",
+    "aws-use-static-instance-list",
+    "bypassed-scheduler-names",
+    "check-capacity-batch-processing",
+    "cluster-name",
+    "cluster-snapshot-parallelism",
+    "debugging-snapshot-enabled",
+    "drain-priority-config",
+    "dynamic-node-delete-delay-after-taint-enabled",
+    "enable-csi-node-aware-scheduling",
+    "enable-dynamic-resource-allocation",
+    "enable-proactive-scaleup",
+    "enable-provisioning-requests",
+    "estimator",
+    "feature-gates",
+    "force-delete-failed-nodes",
+    "force-delete-unregistered-nodes",
+    "force-ds",
+    "frequent-loops-enabled",
+    "gce-concurrent-refreshes",
+    "gpu-total",
+    "grpc-expander-cert",
+    "grpc-expander-url",
+    "kube-api-content-type",
+    "kubernetes",
+    "logging-format",
+    "max-binpacking-time",
+    "max-empty-bulk-delete",
+    "max-bulk-soft-taint-time",
+    "max-failing-time",
+    "max-inactivity",
+    "max-nodegroup-binpacking-duration",
+    "max-startup-time",
+    "node-deletion-batcher-interval",
+    "node-deletion-candidate-ttl",
+    "node-info-cache-expire-time",
+    "nodes",
+    "parallel-drain",
+    "parallel-scale-up",
+    "pod-injection-limit",
+    "predicate-parallelism",
+    "record-duplicated-events",
+    "regional",
+    "scale-down-candidates-pool-min-count",
+    "scale-down-candidates-pool-ratio",
+    "scale-down-non-empty-candidates-count",
+    "scale-down-simulation-timeout",
+    "scale-up-from-zero",
+    "scheduler-config-file",
+    "unremovable-node-recheck-timeout",
+    "user-agent",
+];
 
 /// Adds nodes for the pods that need room, and removes the nodes that are not needed
 #[derive(Parser, Debug)]
@@ -107,7 +159,9 @@ mod tests {
         let (flags, ignored) = podfit_cluster::flags::try_parse::<Flags>(PROGRAM, line.split_whitespace()).unwrap();
         assert_eq!(ignored, ["logtostderr", "stderrthreshold", "nodes"]);
         let (settings, election) = (flags.settings(), flags.election());
-        assert!(settings.balance_similar_node_groups && !settings.skip_nodes_with_local_storage && election.leader_elect);
+        assert!(
+            settings.balance_similar_node_groups && !settings.skip_nodes_with_local_storage && election.leader_elect
+        );
         assert_eq!((&*election.leader_elect_resource_namespace, flags.common.kube_api_qps), ("scaling", 20.0));
     }
 }

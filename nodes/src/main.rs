@@ -28,7 +28,9 @@ fn main() -> std::process::ExitCode {
         let mirror = Mirror::start(&runtime);
         match flags.cloud_provider {
             ProviderName::Clusterapi => serve(ClusterApi::start(&flags, &runtime).await?, mirror, flags, runtime).await,
-            ProviderName::Externalgrpc => serve(ExternalGrpc::new(&flags, mirror.clone())?, mirror, flags, runtime).await,
+            ProviderName::Externalgrpc => {
+                serve(ExternalGrpc::new(&flags, mirror.clone())?, mirror, flags, runtime).await
+            }
         }
     })
 }

@@ -13,7 +13,9 @@ const OF_CLUSTER: [Figure<Report>; 4] = [
     ("node_groups_count", "Node groups", |report| report.groups.len()),
     ("max_nodes_count", "The sum of the groups' maximums", |report| sum(report, |group| group.max as usize)),
     ("unneeded_nodes_count", "Nodes that are not needed", |report| sum(report, |it| it.count(NodeState::Unneeded))),
-    ("scale_down_in_cooldown", "Whether a group waits after a change", |report| sum(report, |it| it.cooling_down.into()).min(1)),
+    ("scale_down_in_cooldown", "Whether a group waits after a change", |report| {
+        sum(report, |it| it.cooling_down.into()).min(1)
+    }),
 ];
 const OF_GROUP: [Figure<GroupReport>; 5] = [
     ("node_group_min_count", "A group's minimum", |group| group.min as usize),
@@ -60,7 +62,11 @@ impl Metrics {
             failed_orders: counters("failed_scale_ups", "Orders that failed"),
             evictions: counters("evicted_pods", "Evictions for drains"),
             errors: counters("errors", "Passes that could not scale"),
-            duration: registry.histograms("cluster_autoscaler_function_duration_seconds", "Time in a pass", EXECUTION_BUCKETS),
+            duration: registry.histograms(
+                "cluster_autoscaler_function_duration_seconds",
+                "Time in a pass",
+                EXECUTION_BUCKETS,
+            ),
         }
     }
 
@@ -112,7 +118,9 @@ impl Metrics {
     }
 
     pub fn evicted(&self, succeeded: bool) {
-        self.evictions.get_or_create(&vec![("eviction_result", if succeeded { "succeeded" } else { "failed" }.into())]).inc();
+        self.evictions
+            .get_or_create(&vec![("eviction_result", if succeeded { "succeeded" } else { "failed" }.into())])
+            .inc();
     }
 
     /// Counts an event, if it is about a failed order.

@@ -64,7 +64,9 @@ fn take_in(cluster: &mut Cluster, kind: Kind, event: Event<'_>) -> bool {
         Event::Apply(raw) => match cluster.apply(kind, raw.json()) {
             Ok(change) => return needs_room(&change),
             // Its last readable state stays, since a node on which a pod is missed could be taken for empty.
-            Err(cause) => tracing::warn!("{} {}/{} cannot be read: {cause}", kind.names().0, raw.namespace(), raw.name()),
+            Err(cause) => {
+                tracing::warn!("{} {}/{} cannot be read: {cause}", kind.names().0, raw.namespace(), raw.name())
+            }
         },
         Event::Delete(raw) => remove(cluster, raw.namespace(), raw.name()),
         Event::Listed(listed) => {

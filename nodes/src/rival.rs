@@ -42,7 +42,8 @@ impl Rival {
             let renewed = lease["renewTime"].as_str().and_then(|time| time.parse().ok());
             let is_held = lease["holderIdentity"].as_str().is_some_and(|it| !it.is_empty() && it != self.identity)
                 && renewed.is_some_and(|at| elapsed(at, now) < LEASE_LASTS);
-            let has_written = status::written_by_upstream(&status.get()).is_some_and(|at| elapsed(at, now) < STATUS_LASTS);
+            let has_written =
+                status::written_by_upstream(&status.get()).is_some_and(|at| elapsed(at, now) < STATUS_LASTS);
             anyhow::ensure!(
                 !is_held && !has_written,
                 "Cluster Autoscaler is active in namespace {namespace}; stop it, or run podfit-nodes with --dry-run"

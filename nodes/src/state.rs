@@ -43,12 +43,25 @@ impl<'a> State<'a> {
             format!("the ConfigMap {namespace}/{STATE_CONFIG_MAP} cannot be read; run the release that wrote it, or delete it")
         })?;
         let (offer, status) = Default::default();
-        Ok((Self { flags, client, namespace, memory: memory.clone(), report: None, offer, status, status_written: None }, memory))
+        Ok((
+            Self {
+                flags,
+                client,
+                namespace,
+                memory: memory.clone(),
+                report: None,
+                offer,
+                status,
+                status_written: None,
+            },
+            memory,
+        ))
     }
 
     pub async fn remember(&mut self, memory: &Memory) -> anyhow::Result<()> {
         if *memory != self.memory {
-            self.put(self.namespace, STATE_CONFIG_MAP, json!({ "data": { MEMORY_KEY: json!(memory).to_string() } })).await?;
+            self.put(self.namespace, STATE_CONFIG_MAP, json!({ "data": { MEMORY_KEY: json!(memory).to_string() } }))
+                .await?;
             self.memory = memory.clone();
         }
         Ok(())
@@ -57,7 +70,8 @@ impl<'a> State<'a> {
     pub async fn offer(&mut self, groups: Vec<OfferedGroup>, now: Timestamp) -> anyhow::Result<()> {
         if groups != self.offer.groups || elapsed(now, self.offer.until) < Offer::LIFETIME - Duration::from_secs(600) {
             let offer = Offer { until: after(now, Offer::LIFETIME), groups };
-            self.put(self.namespace, OFFER_CONFIG_MAP, json!({ "data": { OFFER_KEY: json!(offer).to_string() } })).await?;
+            self.put(self.namespace, OFFER_CONFIG_MAP, json!({ "data": { OFFER_KEY: json!(offer).to_string() } }))
+                .await?;
             self.offer = offer;
         }
         Ok(())
@@ -109,7 +123,9 @@ impl<'a> State<'a> {
         let mut written = update(self.client, &path(namespace, name), edit).await;
         if let Ok(false) = written {
             content["metadata"]["name"] = name.into();
-            written = call(self.client, "POST", &format!("/api/v1/namespaces/{namespace}/configmaps"), &content).await.map(|_| true);
+            written = call(self.client, "POST", &format!("/api/v1/namespaces/{namespace}/configmaps"), &content)
+                .await
+                .map(|_| true);
         }
         written.map(drop).map_err(explain).with_context(|| format!("cannot write the ConfigMap {namespace}/{name}"))
     }

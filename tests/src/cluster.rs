@@ -206,7 +206,9 @@ impl Cluster {
     /// Applies the chart's ServiceAccounts, Secrets, roles and bindings, with every component on and any further `values`.
     pub fn install_rbac(&self, values: &[&str]) {
         self.apply(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "podfit"}}));
-        for object in render_chart(&[&["hpa.enabled=true", "nodes.enabled=true", "crds.install=false"], values].concat()) {
+        for object in
+            render_chart(&[&["hpa.enabled=true", "nodes.enabled=true", "crds.install=false"], values].concat())
+        {
             let is_credential = ["ServiceAccount", "Secret"].contains(&object["kind"].text());
             if is_credential || object["apiVersion"] == "rbac.authorization.k8s.io/v1" {
                 self.within("podfit").apply(object);

@@ -82,7 +82,9 @@ fn default_flags(component: &str) -> Vec<String> {
             flags.extend(["--recommender-interval=1s".into(), format!("--data-dir={}", scratch_dir("data").display())]);
         }
         "updater" => flags.push("--updater-interval=1s".into()),
-        "nodes" => flags.extend(["--scan-interval=1s", "--cloud-provider=clusterapi", "--namespace=podfit"].map(String::from)),
+        "nodes" => {
+            flags.extend(["--scan-interval=1s", "--cloud-provider=clusterapi", "--namespace=podfit"].map(String::from))
+        }
         "webhook" => {
             let port = free_port();
             flags.extend(["--bind-address=127.0.0.1".into(), format!("--port={port}"), "--register-by-url".into()]);

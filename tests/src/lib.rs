@@ -20,6 +20,8 @@ mod api;
 mod audit;
 mod cluster;
 mod component;
+mod fleet;
+pub mod grpc;
 mod kubelet;
 mod manifest;
 mod namespace;
@@ -27,6 +29,7 @@ mod node;
 mod object;
 mod pki;
 mod process;
+pub mod protobuf;
 mod proxy;
 mod wait;
 
@@ -37,6 +40,7 @@ pub use api::{Api, ApiError};
 pub use audit::Call;
 pub use cluster::{Cluster, Options};
 pub use component::{Component, binary, http_get};
+pub use fleet::{Fleet, NodeSize};
 pub use kubelet::RealNode;
 pub use manifest::{container, deployment, merge, render_chart, sibling, vpa, yaml};
 pub use namespace::Namespace;
@@ -53,6 +57,14 @@ pub fn runtime() -> &'static tokio::runtime::Runtime {
     static RUNTIME: LazyLock<tokio::runtime::Runtime> =
         LazyLock::new(|| tokio::runtime::Runtime::new().expect("a tokio runtime"));
     &RUNTIME
+}
+
+/// Serves plain HTTP/1 and HTTP/2 on a loopback port, and returns `127.0.0.1:PORT`.
+pub fn serve(router: axum::Router) -> String {
+    let listener = runtime().block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).expect("a loopback port");
+    let address = listener.local_addr().expect("a bound address").to_string();
+    runtime().spawn(axum::serve(listener, router).into_future());
+    address
 }
 
 /// The root of the repository.

@@ -25,6 +25,8 @@ pub enum Treatment {
     Refuse(u16),
     /// Never answers, and keeps the connection open.
     Hang,
+    /// Forwards it, and then answers as a gateway does that has lost the reply.
+    LoseReply,
 }
 
 type Rule = Box<dyn FnMut(&str, &str) -> Treatment + Send>;
@@ -68,7 +70,7 @@ async fn serve(State(Proxy(proxy)): State<Proxy>, request: Request) -> Response 
     let cuts = proxy.cuts.load(Ordering::SeqCst);
     let treatment = lock(&proxy.rule)(head.method.as_str(), &head.uri.to_string());
     match treatment {
-        Treatment::Forward => {}
+        Treatment::Forward | Treatment::LoseReply => {}
         Treatment::Delay(delay) => tokio::time::sleep(delay).await,
         Treatment::Refuse(429) => {
             return (StatusCode::TOO_MANY_REQUESTS, [(header::RETRY_AFTER, "1")], "Too many requests").into_response();
@@ -79,7 +81,8 @@ async fn serve(State(Proxy(proxy)): State<Proxy>, request: Request) -> Response 
     head.headers.remove(header::HOST);
     head.headers.remove(header::AUTHORIZATION);
     let body = axum::body::to_bytes(body, usize::MAX).await.unwrap_or_default();
-    let Ok(reply) = proxy.upstream.send(Request::from_parts(head, body.into())).await else {
+    let reply = proxy.upstream.send(Request::from_parts(head, body.into())).await;
+    let (Ok(reply), false) = (reply, matches!(treatment, Treatment::LoseReply)) else {
         return StatusCode::BAD_GATEWAY.into_response();
     };
     reply.map(|body| {

@@ -69,7 +69,8 @@ impl Summary {
         (self.min_replicas, self.max_replicas) = (spec.min_replicas.unwrap_or(1), spec.max_replicas);
         self.replicas = status.current_replicas;
         let readings = json!(status.current_metrics);
-        let metrics = spec.metrics.iter().flatten().enumerate().filter(|(_, it)| with_external || it.external.is_none());
+        let metrics =
+            spec.metrics.iter().flatten().enumerate().filter(|(_, it)| with_external || it.external.is_none());
         self.metrics.extend(metrics.map(|(index, metric)| hpa_metric(&json!(metric), &readings[index])));
         self.forecast = conditions::find(&status, forecast::CONDITION).and_then(|it| it.message.clone());
         self.failing = conditions::fault(&status).is_some_and(|it| it.reason.as_deref() != Some("ScalingDisabled"));
@@ -77,7 +78,8 @@ impl Summary {
             self.proposals = conditions::find(&status, conditions::ACTIVE).and_then(|it| it.message.clone());
         }
         if let Some(rule) = conditions::deciding(&status) {
-            (self.rule, self.because) = (rule.reason.clone().unwrap_or_default(), rule.message.clone().unwrap_or_default());
+            (self.rule, self.because) =
+                (rule.reason.clone().unwrap_or_default(), rule.message.clone().unwrap_or_default());
         }
     }
 
@@ -168,7 +170,8 @@ fn hpa_metric(spec: &Value, reading: &Value) -> Metric {
     let details = |metric: &Value| metric.as_object()?.values().find(|value| value.is_object()).cloned();
     let (spec, reading) = (details(spec).unwrap_or_default(), details(reading).unwrap_or_default());
     let name = spec["name"].as_str().or(spec["metric"]["name"].as_str()).unwrap_or_default().to_owned();
-    let spell = |figure: &Value| figure.as_str().map(Into::into).or(figure.as_i64().map(|percent| format!("{percent}%")));
+    let spell =
+        |figure: &Value| figure.as_str().map(Into::into).or(figure.as_i64().map(|percent| format!("{percent}%")));
     let value = ["averageUtilization", "averageValue", "value"].into_iter().find_map(|key| {
         let (current, target): (String, String) = spell(&reading["current"][key]).zip(spell(&spec["target"][key]))?;
         Some(format!("{current} (target {target})"))

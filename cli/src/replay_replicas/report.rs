@@ -46,7 +46,8 @@ pub fn json(comparison: &Comparison, manifest: Value) -> Value {
         });
         (name.replace(' ', "_"), figures)
     };
-    let ratios = |(name, it): (&str, Ratios)| (name.to_owned(), json!({ "unserved": it.unserved, "pod_hours": it.pod_hours }));
+    let ratios =
+        |(name, it): (&str, Ratios)| (name.to_owned(), json!({ "unserved": it.unserved, "pod_hours": it.pod_hours }));
     json!({
         "settings": Value::from_iter(comparison.entries().map(entry)),
         "forecast_to_best_plain": Value::from_iter(summary(comparison).map(ratios)),

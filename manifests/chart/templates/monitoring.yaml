@@ -1,7 +1,7 @@
 {{- $monitoring := .Values.monitoring }}
 {{- $components := list }}
 {{- range list "recommender" "updater" "webhook" "hpa" "nodes" }}
-{{- if (get $.Values .).enabled }}{{ $components = append $components . }}{{ end }}
+{{- if (get $.Values . | default dict).enabled }}{{ $components = append $components . }}{{ end }}
 {{- end }}
 
 {{- if $monitoring.serviceMonitor }}

@@ -49,13 +49,16 @@ impl ClusterApi {
         let api_group = std::env::var("CAPI_GROUP").unwrap_or("cluster.x-k8s.io".into());
         let version = match std::env::var("CAPI_VERSION") {
             Ok(version) => version,
-            Err(_) => preferred_version(&client, &api_group).await.context("the management cluster has no Cluster API")?,
+            Err(_) => {
+                preferred_version(&client, &api_group).await.context("the management cluster has no Cluster API")?
+            }
         };
         let filters = flags.node_group_auto_discovery.clone();
         let inventory = Arc::new(Mutex::new(Inventory::new(&api_group)));
         let mut provider =
             Self { client, api_group, version, filters, inventory, watches: Vec::new(), templates: RefCell::default() };
-        let management = Runtime { client: provider.client.clone(), urgent: provider.client.clone(), ..runtime.clone() };
+        let management =
+            Runtime { client: provider.client.clone(), urgent: provider.client.clone(), ..runtime.clone() };
         for kind in Kind::ALL {
             // Upstream's role may not read Clusters, which only say whether everything is paused.
             let need = if kind == Kind::Cluster { Need::Optional } else { Need::Required };
@@ -130,7 +133,8 @@ impl ClusterApi {
     }
 
     async fn mark(&self, group: &str, machine: &str, value: Option<&str>) -> Result<()> {
-        let (path, key) = (self.path(Kind::Machine, parse_id(group)?.1, machine), format!("{}/delete-machine", self.api_group));
+        let (path, key) =
+            (self.path(Kind::Machine, parse_id(group)?.1, machine), format!("{}/delete-machine", self.api_group));
         update(&self.client, &path, |machine| annotate(machine, &key, value)).await.map(drop).map_err(explain)
     }
 
@@ -138,7 +142,8 @@ impl ClusterApi {
     async fn try_remove(&self, id: &str, removals: &[Removal]) -> Result<bool> {
         let (group, version) = self.read_afresh(id).await?;
         let live = || group.instances.iter().filter(|instance| instance.state != InstanceState::Deleting);
-        let (leaving, staying): (Vec<_>, Vec<_>) = live().partition(|it| removals.iter().any(|one| one.instance == it.id));
+        let (leaving, staying): (Vec<_>, Vec<_>) =
+            live().partition(|it| removals.iter().any(|one| one.instance == it.id));
         if leaving.is_empty() {
             return Ok(true);
         }
@@ -167,7 +172,8 @@ impl Provider for ClusterApi {
         let found = lock(&self.inventory).groups(&self.filters);
         let mut groups = Vec::new();
         for (mut group, object) in found {
-            let status = self.template_status(&object.metadata.namespace, &object.spec.template.spec.infrastructure_ref).await;
+            let status =
+                self.template_status(&object.metadata.namespace, &object.spec.template.spec.infrastructure_ref).await;
             match shape::declared(&object, &status) {
                 Ok(shape) => group.declared = shape,
                 Err(cause) => group.cannot_grow = group.cannot_grow.or(Some(cause)),
@@ -189,7 +195,8 @@ impl Provider for ClusterApi {
                 }
                 (group.target.into(), version)
             } else {
-                let scale = get(&self.client, &format!("{}/scale", self.path(kind, namespace, name))).await.map_err(explain)?;
+                let scale =
+                    get(&self.client, &format!("{}/scale", self.path(kind, namespace, name))).await.map_err(explain)?;
                 let scale = scale.context("the group has gone")?;
                 let version = scale["metadata"]["resourceVersion"].as_str().unwrap_or_default().to_owned();
                 (scale["spec"]["replicas"].as_u64().unwrap_or(0), version)

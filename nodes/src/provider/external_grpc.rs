@@ -29,7 +29,8 @@ pub struct ExternalGrpc {
 
 impl ExternalGrpc {
     pub fn new(flags: &Flags, mirror: Mirror) -> Result<Self> {
-        let file = flags.cloud_config.as_ref().context("externalgrpc needs --cloud-config, a YAML file with its address")?;
+        let file =
+            flags.cloud_config.as_ref().context("externalgrpc needs --cloud-config, a YAML file with its address")?;
         let channel = Channel::new(file).with_context(|| format!("cannot use {}", file.display()))?;
         Ok(Self { channel, mirror, defaults: default_options(&flags.settings()) })
     }
@@ -74,7 +75,12 @@ impl ExternalGrpc {
         let (cluster, provider_id) = (self.mirror.read(), removal.instance.clone());
         let Some(name) = removal.node.clone() else {
             let reason = ("k8s.io/cluster-autoscaler/fake-node-reason".into(), removal.cause.name().into());
-            return NodeRef { name: provider_id.clone(), provider_id, annotations: [reason].into(), ..NodeRef::default() };
+            return NodeRef {
+                name: provider_id.clone(),
+                provider_id,
+                annotations: [reason].into(),
+                ..NodeRef::default()
+            };
         };
         let labels = cluster.world.node(&name).into_iter().flat_map(|node| node.meta.labels.iter());
         let labels = labels.map(|(key, value)| (key.into(), value.into())).collect();
@@ -133,7 +139,9 @@ fn instance(messages::Instance { id, status }: messages::Instance) -> Instance {
 fn shape(template: messages::Template) -> Option<Shape> {
     let node = template.node.filter(|node| node.status.is_some()).or(template.old_node)?;
     let quantities = |list: BTreeMap<String, Text>| -> BTreeMap<_, _> {
-        list.into_iter().filter_map(|(name, it)| Some((name, Quantity::deserialize(Value::from(it.text)).ok()?))).collect()
+        list.into_iter()
+            .filter_map(|(name, it)| Some((name, Quantity::deserialize(Value::from(it.text)).ok()?)))
+            .collect()
     };
     let status = node.status?;
     let (capacity, allocatable) = (quantities(status.capacity), quantities(status.allocatable));

@@ -97,7 +97,9 @@ impl Signals {
             Change::Vpa { old, new: Some(vpa) } => {
                 let is_edit = old.as_ref().is_none_or(|old| {
                     // The same object stands for news of its custom target.
-                    Arc::ptr_eq(old, vpa) || (&old.metadata.uid, &old.spec) != (&vpa.metadata.uid, &vpa.spec) || old.tuning() != vpa.tuning()
+                    Arc::ptr_eq(old, vpa)
+                        || (&old.metadata.uid, &old.spec) != (&vpa.metadata.uid, &vpa.spec)
+                        || old.tuning() != vpa.tuning()
                 });
                 if let Some(pending) = self.pending().as_mut().filter(|_| is_edit) {
                     pending.edits.insert(Key::of(vpa));

@@ -35,6 +35,7 @@ fn main() {
     fall_back(&ns);
     answer_an_oom_kill(&ns);
     let _worker = scale_from_zero(&ns);
+    let _nodes = outgrow_a_node(&ns);
 
     heading("Asking podfit why");
     show(&ns, &["podfit", "get"]);
@@ -107,10 +108,8 @@ fn answer_an_oom_kill(ns: &Namespace) {
 fn scale_from_zero(ns: &Namespace) -> Component {
     static ORDERS: AtomicU32 = AtomicU32::new(0);
     heading("ScaledObject: replicas follow open orders, from zero and back");
-    let listener = runtime().block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).expect("a loopback port");
-    let url = format!("http://{}", listener.local_addr().expect("a bound address"));
     let stats = async || json!({"open": ORDERS.load(Ordering::Relaxed)}).to_string();
-    runtime().spawn(axum::serve(listener, axum::Router::new().fallback(stats)).into_future());
+    let url = format!("http://{}", serve(axum::Router::new().fallback(stats)));
 
     let worker = ns.start("hpa", &["--scaled-object-mode=direct", "--horizontal-pod-autoscaler-sync-period=1s"]);
     ns.deploy("packer", 0, "100m", "100Mi");
@@ -127,6 +126,39 @@ fn scale_from_zero(ns: &Namespace) -> Component {
         println!("  With {orders} orders open, at 50 for each, packer has {} pods.", pods.len());
     }
     worker
+}
+
+fn outgrow_a_node(ns: &Namespace) -> (Component, Fleet) {
+    heading("Nodes: a pod outgrows its node, a node comes, and after right-sizing it goes");
+    let fleet = Fleet::start(&ns.cluster, &ns.cluster);
+    fleet.add_group("small", NodeSize::SMALL, 1, 5);
+    fleet.add_group("large", NodeSize::LARGE, 0, 5);
+    let small = fleet.wait_nodes("small", 1).remove(0);
+    let hasty =
+        ["--scale-down-unneeded-time=2s", "--scale-down-delay-after-add=2s", "--node-delete-delay-after-taint=1s"];
+    let nodes = ns.cluster.start_component("nodes", &hasty);
+
+    let in_a_group = json!({"nodeSelectorTerms": [{"matchExpressions": [{"key": "group", "operator": "Exists"}]}]});
+    let affinity = json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": in_a_group}});
+    let placement = json!({"spec": {"template": {"spec": {"affinity": affinity}}}});
+    ns.script("ledger").usage("200m", "1Gi");
+    ns.roll_out(merge(deployment("keeper", 1, &[container("app", "2100m", "1Gi")]), placement.clone()));
+    ns.roll_out(merge(deployment("ledger", 2, &[container("app", "250m", "5Gi")]), placement));
+    // The demo writes these two recommendations itself, since memory targets take days to fall.
+    ns.apply(merge(vpa("ledger", "Recreate"), json!({"spec": {"recommenders": [{"name": "demo"}]}})));
+    nodes.wait_passes(1);
+
+    let on = |pod: &Value| pod["spec"]["nodeName"].text().to_owned();
+    ns.recommend("ledger", "250m", "20Gi");
+    let has_moved = |pod: &Value| pod.is("Ready") && running(pod, "memory") == 20 * GI;
+    let pods = progress("ledger needs 20Gi, and its node has 14Gi", || ns.wait_pods("ledger", 2, "moved", has_moved));
+    println!("  {} was ordered first. Then both pods moved there from {small}.", on(&pods[0]));
+    show(ns, &["podfit", "nodes"]);
+    ns.recommend("ledger", "250m", "2Gi");
+    progress("ledger needs only 2Gi", || fleet.wait_nodes("large", 0));
+    assert_eq!(fleet.undrained(), [""; 0], "a node went with pods on it");
+    println!("  Its pods are back on {}, and the large node has gone.", on(&ns.wait_ready("ledger", 2)[0]));
+    (nodes, fleet)
 }
 
 fn await_recommendation(ns: &Namespace, name: &str) {

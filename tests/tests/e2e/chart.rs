@@ -145,7 +145,8 @@ fn each_role_allows_the_watches_of_its_binary_and_no_others() {
     // Upstream's binaries watch these, and may run under podfit's ServiceAccounts.
     let for_upstream = [("recommender", "verticalpodautoscalercheckpoints"), ("updater", "leases")];
     let cluster = crate::webhook::own_cluster();
-    for name in ["recommender", "updater", "webhook", "hpa"] {
+    let _fleet = Fleet::start(&cluster, &cluster);
+    for name in ["recommender", "updater", "webhook", "hpa", "nodes"] {
         let flags: &[&str] = if name == "hpa" { &["--scaled-object-mode=direct", "--hpa-controller"] } else { &[] };
         let component = cluster.start_component(name, flags);
         let gauges = || {

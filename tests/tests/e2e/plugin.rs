@@ -2,7 +2,9 @@
 //!
 //! Output is compared with the files in `plugin/snapshots`. `UPDATE_SNAPSHOTS=1 make test T=plugin` rewrites them.
 
+mod adoption;
 mod failures;
+mod horizontal;
 mod scene;
 
 use std::path::Path;

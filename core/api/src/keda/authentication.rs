@@ -51,7 +51,9 @@ impl CredentialSources {
         let mut used = self.others.iter().filter(|(_, settings)| !settings.is_null());
         if let Some((provider, _)) = used.find(|(provider, _)| !PROVIDERS.contains(&provider.as_str())) {
             let supported = PROVIDERS.join(", ");
-            return Err(format!("{provider} is not supported; supported: secretTargetRef, configMapTargetRef, env, {supported}"));
+            return Err(format!(
+                "{provider} is not supported; supported: secretTargetRef, configMapTargetRef, env, {supported}"
+            ));
         }
         match self.others.get("podIdentity").and_then(|identity| identity["provider"].as_str()).map(str::trim) {
             Some(provider) if !provider.is_empty() && !IDENTITIES.contains(&provider) => {

@@ -1,5 +1,6 @@
 //! Whether a replacement will find room, on a node and in the quotas, after all the replacements that are on their way.
 
+use podfit_api::need::OfferedGroup;
 use podfit_api::slim::{Meta, Pod};
 use podfit_api::{ByResource, Resource, Resources};
 use podfit_scheduling::{Cause as Doubt, Fit, Request, Rule, Unfit, WhatIf, usable_nodes};
@@ -9,6 +10,7 @@ use super::planner::{Case, Planner};
 use super::shared::Claim;
 use super::step::{Cause, Hold, Reason};
 use super::wave::totals;
+use crate::size::Cap;
 
 const ADD_A_NODE: &str =
     "add one, run podfit-nodes, or set --largest-node-cpu and --largest-node-memory if another node autoscaler will";
@@ -49,6 +51,14 @@ impl<'a> Planner<'a> {
     pub(super) fn check_room(&mut self, case: &Case<'_>, cause: Cause) -> Result<Option<Box<str>>, Hold> {
         let (pod, resources) = (case.pod, &case.replacement.resources);
         self.check_quota(pod, resources)?;
+        let needs = ByResource::from_fn(|resource| pod.request_with(resource, |index| resources[index]));
+        if !cause.is_urgent() {
+            let mut cut =
+                case.replacement.notes.iter().filter(|note| note.cap == Cap::NodeSize).map(|note| note.resource);
+            if let Some(why) = cut.find_map(|r| self.stalled_group(pod, |group| group.room()[r] > needs[r])) {
+                return Err(Reason::NoRoom.because(format!("no node is large enough for its target, and {why}")));
+            }
+        }
         let request = Request::replacing(self.sizer.world, pod, resources);
         match self.nodes().place_replacement(&request) {
             Fit::Yes(node) => Ok(Some(node)),
@@ -63,13 +73,24 @@ impl<'a> Planner<'a> {
                         Err(Reason::AwaitingNode.because(format!("{lack}, so it waits for a node of {}", group.name)))
                     }
                     None if would_help && self.has_largest_node() => Ok(None),
-                    _ => Err(Reason::NoRoom.because(format!("{lack}; {ADD_A_NODE}"))),
+                    _ => {
+                        let stalled = self.stalled_group(pod, |group| would_help && group.holds(needs));
+                        Err(Reason::NoRoom.because(format!("{lack}; {}", stalled.as_deref().unwrap_or(ADD_A_NODE))))
+                    }
                 }
             }
             unknown @ Fit::Unknown(_) => {
                 Err(Reason::NoRoom.because(format!("the replacement does not fit where the pod is now, and {unknown}")))
             }
         }
+    }
+
+    /// Why a node group that would help the pod cannot grow now, if there is such a group.
+    fn stalled_group(&self, pod: &Pod, helps: impl Fn(&OfferedGroup) -> bool) -> Option<String> {
+        let mut groups = self.sizer.world.offer()?.groups_for(pod, self.facts.now).filter(|group| helps(group));
+        groups.find_map(|group| {
+            Some(format!("the node group {} cannot grow: {}", group.name, group.unavailable.as_ref()?))
+        })
     }
 
     pub(super) fn has_largest_node(&self) -> bool {

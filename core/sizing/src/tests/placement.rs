@@ -150,7 +150,8 @@ fn no_node_is_asked_for_if_the_eviction_could_not_follow() {
     let mut site = outgrowing("Recreate");
     offer(&mut site, Some("it is at its maximum"));
     site.run(MINUTE);
-    assert_eq!((site.scene.sizes(Memory), site.reason("Capped")), (vec!["8Gi".to_owned(); 2], "NodeSize".into()));
+    assert_eq!((site.scene.evictions, site.scene.admitted().spec.readable(Memory)), (0, "8Gi".into()));
+    assert!(site.condition("UpdateHeld").unwrap().message.ends_with("large cannot grow: it is at its maximum"));
 }
 
 #[test]

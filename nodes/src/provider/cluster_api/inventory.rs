@@ -35,7 +35,9 @@ impl Inventory {
 
     pub fn add(&mut self, kind: Kind, raw: &Raw) {
         match raw.parse() {
-            Ok(object) => drop(self.objects.insert((kind, raw.namespace().into(), raw.name().into()), Arc::new(object))),
+            Ok(object) => {
+                drop(self.objects.insert((kind, raw.namespace().into(), raw.name().into()), Arc::new(object)))
+            }
             Err(cause) => tracing::warn!("{} {}/{} cannot be read: {cause}", kind.name(), raw.namespace(), raw.name()),
         }
     }
@@ -69,7 +71,8 @@ impl Inventory {
         let chosen = scalable.filter(|(_, object)| filters.is_empty() || filters.iter().any(|it| it.matches(object)));
         let mut groups: Vec<_> = chosen.filter_map(|(key, it)| Some((self.read(key.0, it)?, it.clone()))).collect();
         // To podfit, the Machines of another cluster would look as if their Nodes had never come.
-        let clusters: BTreeSet<_> = groups.iter().map(|(_, it)| (it.metadata.namespace.clone(), it.cluster_name().to_owned())).collect();
+        let clusters: BTreeSet<_> =
+            groups.iter().map(|(_, it)| (it.metadata.namespace.clone(), it.cluster_name().to_owned())).collect();
         if clusters.len() > 1 {
             let fault = "groups of several clusters are found; name one with --node-group-auto-discovery=clusterapi:namespace=N,clusterName=C";
             groups.iter_mut().for_each(|(group, _)| *group = Group::broken(group.id.clone(), fault.into()));
@@ -89,11 +92,15 @@ impl Inventory {
         let (min, max) = match (bound("min"), bound("max")) {
             (_, Ok(0)) => return None,
             (Ok(min), Ok(max)) if min <= max => (min, max),
-            (Ok(min), Ok(max)) => return Some(Group::broken(id, format!("its minimum {min} is above its maximum {max}"))),
+            (Ok(min), Ok(max)) => {
+                return Some(Group::broken(id, format!("its minimum {min} is above its maximum {max}")));
+            }
             (Err(fault), _) | (_, Err(fault)) => return Some(Group::broken(id, fault)),
         };
         let sets: Vec<_> = match kind {
-            Kind::MachineDeployment => self.all(Kind::MachineSet, namespace).filter(|set| set.owner(kind) == Some(name)).collect(),
+            Kind::MachineDeployment => {
+                self.all(Kind::MachineSet, namespace).filter(|set| set.owner(kind) == Some(name)).collect()
+            }
             Kind::MachineSet => vec![object],
             _ => Vec::new(),
         };
@@ -141,7 +148,8 @@ impl Inventory {
     /// Why a lower target could make another Machine go than the one that is marked.
     fn obstacle(&self, group: &Object, sets: &[&Object], machines: &[&Object]) -> Option<String> {
         let mut in_use = sets.iter().filter(|set| set.spec.replicas > Some(0) || set.status.replicas > 0);
-        let revision = |set: &Object| set.annotation("machinedeployment.clusters.x-k8s.io", "revision")?.parse::<u64>().ok();
+        let revision =
+            |set: &Object| set.annotation("machinedeployment.clusters.x-k8s.io", "revision")?.parse::<u64>().ok();
         let newest = sets.iter().filter_map(|set| revision(set)).max();
         let infrastructure = |object: &Object| object.spec.template.spec.infrastructure_ref.clone();
         // The template changes a moment before the new MachineSet exists.
@@ -150,7 +158,8 @@ impl Inventory {
             return Some("its group is rolling out".into());
         }
         let mut live = machines.iter().filter(|machine| machine.metadata.deletion_timestamp.is_none());
-        let marked = live.find(|machine| machine.annotation(&self.prefix, "delete-machine").is_some_and(|it| it != MARK))?;
+        let marked =
+            live.find(|machine| machine.annotation(&self.prefix, "delete-machine").is_some_and(|it| it != MARK))?;
         Some(format!("someone else has given Machine {} the annotation delete-machine", marked.metadata.name))
     }
 
@@ -163,7 +172,13 @@ impl Inventory {
             (None, None, None) => InstanceState::Creating,
         };
         let marked = machine.annotation(&self.prefix, "delete-machine") == Some(MARK);
-        Instance { id: machine.metadata.name.clone(), provider_id: machine.spec.provider_id.clone(), node, state, marked }
+        Instance {
+            id: machine.metadata.name.clone(),
+            provider_id: machine.spec.provider_id.clone(),
+            node,
+            state,
+            marked,
+        }
     }
 
     /// As upstream, a value that cannot be read is left out.

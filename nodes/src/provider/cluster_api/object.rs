@@ -15,7 +15,8 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub const ALL: [Self; 5] = [Self::MachineDeployment, Self::MachineSet, Self::MachinePool, Self::Machine, Self::Cluster];
+    pub const ALL: [Self; 5] =
+        [Self::MachineDeployment, Self::MachineSet, Self::MachinePool, Self::Machine, Self::Cluster];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -119,6 +120,9 @@ impl Object {
     }
 
     pub fn failure(&self) -> Option<&String> {
-        self.status.failure_message.as_ref().or_else(|| self.status.deprecated.v1beta1.as_ref()?.failure_message.as_ref())
+        self.status
+            .failure_message
+            .as_ref()
+            .or_else(|| self.status.deprecated.v1beta1.as_ref()?.failure_message.as_ref())
     }
 }

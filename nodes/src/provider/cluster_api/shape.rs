@@ -29,19 +29,26 @@ pub fn declared(group: &Object, template_status: &Value) -> Result<Option<Shape>
         return Ok(None);
     }
 
-    let list = |name| annotation(name).into_iter().flat_map(|text| text.split(',')).map(str::trim).filter(|it| !it.is_empty());
+    let list =
+        |name| annotation(name).into_iter().flat_map(|text| text.split(',')).map(str::trim).filter(|it| !it.is_empty());
     let mut labels = own_labels(group, &template_status["nodeInfo"]);
     for label in list("labels") {
         let (key, value) = label.split_once('=').ok_or_else(|| unreadable("labels", "like key=value,key=value"))?;
         labels.insert(key.into(), value.into());
     }
-    let mut taints: Vec<_> = group.spec.template.spec.taints.iter().filter_map(|it| Taint::deserialize(it).ok()).collect();
+    let mut taints: Vec<_> =
+        group.spec.template.spec.taints.iter().filter_map(|it| Taint::deserialize(it).ok()).collect();
     for text in list("taints") {
         let taint = parse_taint(text).ok_or_else(|| unreadable("taints", "like key=value:NoSchedule,key:NoExecute"))?;
         taints.retain(|other| (&other.key, &other.effect) != (&taint.key, &taint.effect));
         taints.push(taint);
     }
-    Ok(Some(Shape { labels, taints: taints.iter().map(spell_taint).collect(), allocatable: capacity.clone(), capacity }))
+    Ok(Some(Shape {
+        labels,
+        taints: taints.iter().map(spell_taint).collect(),
+        allocatable: capacity.clone(),
+        capacity,
+    }))
 }
 
 fn own_labels(group: &Object, node_info: &Value) -> BTreeMap<String, String> {
@@ -60,8 +67,11 @@ fn own_labels(group: &Object, node_info: &Value) -> BTreeMap<String, String> {
 /// Whether Cluster API copies this label from a Machine to its Node.
 fn reaches_nodes(key: &str) -> bool {
     let domain = key.split('/').next().unwrap_or_default();
-    let is_within = |parent: &str| domain.strip_suffix(parent).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'));
-    domain == "node-role.kubernetes.io" || is_within("node-restriction.kubernetes.io") || is_within("node.cluster.x-k8s.io")
+    let is_within =
+        |parent: &str| domain.strip_suffix(parent).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'));
+    domain == "node-role.kubernetes.io"
+        || is_within("node-restriction.kubernetes.io")
+        || is_within("node.cluster.x-k8s.io")
 }
 
 #[cfg(test)]
@@ -71,7 +81,8 @@ mod tests {
     use super::*;
 
     fn shape(annotations: &[(&str, &str)]) -> Result<Option<Shape>, String> {
-        let annotations: BTreeMap<_, _> = annotations.iter().map(|(key, it)| (format!("{CAPACITY}/{key}"), it)).collect();
+        let annotations: BTreeMap<_, _> =
+            annotations.iter().map(|(key, it)| (format!("{CAPACITY}/{key}"), it)).collect();
         let labels = json!({ "node-role.kubernetes.io/ci": "", "team": "shop" });
         let spec = json!({ "failureDomain": "c", "taints": [{ "key": "ci", "value": "a", "effect": "NoSchedule" }] });
         let template = json!({ "metadata": { "labels": labels }, "spec": spec });
@@ -84,8 +95,13 @@ mod tests {
     fn annotations_are_laid_over_the_template() {
         assert_eq!(shape(&[]), Ok(None));
         assert!(shape(&[("memory", "lots")]).unwrap_err().ends_with("/memory must be a quantity"));
-        let annotations =
-            [("memory", "16Gi"), ("gpu-type", "a.example/gpu"), ("gpu-count", "2"), ("labels", "a=b, "), ("taints", "ci=b:NoSchedule")];
+        let annotations = [
+            ("memory", "16Gi"),
+            ("gpu-type", "a.example/gpu"),
+            ("gpu-count", "2"),
+            ("labels", "a=b, "),
+            ("taints", "ci=b:NoSchedule"),
+        ];
         let shape = json!(shape(&annotations).unwrap());
         assert_eq!(shape["capacity"], json!({ "cpu": "4", "memory": "16Gi", "pods": "110", "a.example/gpu": "2" }));
         assert_eq!(shape["taints"], json!(["ci=b:NoSchedule"]));

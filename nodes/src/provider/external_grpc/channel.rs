@@ -61,11 +61,16 @@ impl Channel {
         let tls = Tls { ca, identity: cert.zip(key), insecure: false }.config(Checks::default())?;
         let connector = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_http2().build();
         let client = Client::builder(TokioExecutor::new()).http2_only(true).build(connector);
-        let origin = format!("{scheme}://{}", self.config.address.trim()).parse().context("address must be HOST:PORT")?;
+        let origin =
+            format!("{scheme}://{}", self.config.address.trim()).parse().context("address must be HOST:PORT")?;
         Ok(self.transport.borrow_mut().insert(Grpc::with_origin(client, origin)).clone())
     }
 
-    pub async fn call<A: Message + Default + 'static>(&self, method: &str, question: impl Message + 'static) -> Result<A> {
+    pub async fn call<A: Message + Default + 'static>(
+        &self,
+        method: &str,
+        question: impl Message + 'static,
+    ) -> Result<A> {
         self.call_optional(method, question).await?.with_context(|| format!("the provider does not have {method}"))
     }
 
@@ -87,7 +92,11 @@ impl Channel {
                 if cause.is_some() || status.code() == Code::DeadlineExceeded {
                     self.transport.take();
                 }
-                Err(anyhow!("{method} failed at {}: {}", self.config.address, cause.as_deref().unwrap_or(status.message())))
+                Err(anyhow!(
+                    "{method} failed at {}: {}",
+                    self.config.address,
+                    cause.as_deref().unwrap_or(status.message())
+                ))
             }
         }
     }

@@ -56,7 +56,7 @@ fn from_no_crds_to_no_vpas_to_a_thousand_with_the_same_calls() {
     let for_one = calls_for(1);
     create(1..1000);
     // One of them is the mark.
-    assert_eq!([for_one, calls_for(1000)], [19, 19]);
+    assert_eq!([for_one, calls_for(1000)], [23, 23]);
 
     abandon(&cluster);
     assert_snapshot("doctor-abandoned", &kubeconfig, "doctor -n kube-public");

@@ -97,6 +97,14 @@ fn fill_shop(ns: &Namespace) {
 
 /// A custom owner whose kind is not fit for HTML, and two VPAs on it.
 fn fill_blog(ns: &Namespace) {
+    let resource =
+        json!({"name": "sites", "singularName": "", "namespaced": true, "kind": "<b>Site", "verbs": ["get"]});
+    let discovery = json!({"apiVersion": "v1", "kind": "APIResourceList", "groupVersion": "example.com/v1", "resources": [resource]});
+    let metadata = json!({"namespace": ns.name, "name": "main", "uid": "1"});
+    let scale =
+        json!({"metadata": metadata, "spec": {"replicas": 1}, "status": {"replicas": 1, "selector": "app=site"}});
+    let routes = axum::Router::new().route("/apis/example.com/v1", axum::routing::get(axum::Json(discovery)));
+    ns.cluster.serve_api("example.com", "v1", routes.fallback(axum::Json(scale)));
     ns.script("site").usage("20m", "90Mi");
     let target = json!({"apiVersion": "example.com/v1", "kind": "<b>Site", "name": "main"});
     let owner = merge(target.clone(), json!({"uid": "1", "controller": true}));

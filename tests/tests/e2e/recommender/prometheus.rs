@@ -1,83 +1,12 @@
-//! Earlier usage from a real Prometheus, whose blocks are backfilled through remote write.
+//! Earlier usage from a real Prometheus.
 
-use std::io::{Read, Write};
-use std::net::TcpStream;
-use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use axum::extract::RawQuery;
+use axum::http::HeaderMap;
+
 use super::*;
-
-const DAY: i64 = 86_400;
-
-/// A pod's labels as `name=value,…`, when it ran in days before now, and the cores and bytes that it used.
-struct Run {
-    labels: String,
-    days: (i64, i64),
-    usage: (f64, i64),
-}
-
-fn varint(mut number: usize) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    while number >= 0x80 {
-        bytes.push(number as u8 | 0x80);
-        number >>= 7;
-    }
-    [bytes, vec![number as u8]].concat()
-}
-
-/// A protobuf field that has a length.
-fn field(number: u8, body: &[u8]) -> Vec<u8> {
-    [&[number << 3 | 2], &varint(body.len())[..], body].concat()
-}
-
-/// One series of a remote write request.
-fn series(metric: &str, labels: &str, points: impl Iterator<Item = (i64, f64)>) -> Vec<u8> {
-    let mut labels: Vec<_> =
-        labels.split(',').filter_map(|label| label.split_once('=')).chain([("__name__", metric)]).collect();
-    labels.sort_unstable();
-    let labels =
-        labels.iter().map(|(name, value)| field(1, &[field(1, name.as_bytes()), field(2, value.as_bytes())].concat()));
-    let points = points.map(|(at, value)| {
-        field(2, &[&[0x09], &value.to_le_bytes()[..], &[0x10], &varint(at as usize * 1000)].concat())
-    });
-    field(1, &labels.chain(points).flatten().collect::<Vec<_>>())
-}
-
-/// Makes a database of the runs and of one series of pod labels, and returns its directory. The first run must be
-/// among the earliest, since Prometheus takes nothing much older than the first sample.
-fn backfill(runs: &[Run], pod_labels: &str) -> PathBuf {
-    let now = jiff::Timestamp::now().as_second();
-    let mut request = Vec::new();
-    for Run { labels, days: (from, to), usage: (cores, bytes) } in runs {
-        let times = (now - from * DAY..now - to * DAY).step_by(900);
-        let seconds_used = times.clone().map(|at| (at, (at - now + 9 * DAY) as f64 * cores));
-        request.extend(series("container_cpu_usage_seconds_total", labels, seconds_used));
-        request.extend(series("container_memory_working_set_bytes", labels, times.map(|at| (at, *bytes as f64))));
-    }
-    request.extend(series("kube_pod_labels", pod_labels, [(now - 2 * DAY, 1.0)].into_iter()));
-    // Snappy, as one literal with a four-byte length.
-    let body = [varint(request.len()), vec![0xfc], (request.len() as u32 - 1).to_le_bytes().into(), request].concat();
-
-    let (directory, port) = (scratch_dir("prometheus"), free_port());
-    let mut server = serve(&directory, port, "{}");
-    server.wait_until("readiness", || matches!(http_get(port, "/-/ready"), Some((200, _))));
-    let (mut stream, mut answer) = (TcpStream::connect(("127.0.0.1", port)).unwrap(), String::new());
-    write!(stream, "POST /api/v1/write HTTP/1.0\r\nContent-Length: {}\r\n\r\n", body.len()).unwrap();
-    stream.write_all(&body).and_then(|()| stream.read_to_string(&mut answer)).unwrap();
-    assert!(answer.contains(" 204 "), "{answer}");
-    server.wait_log("write block");
-    server.terminate();
-    directory
-}
-
-fn serve(directory: &Path, port: u16, web_config: &str) -> Process {
-    std::fs::write(directory.join("web.yml"), web_config).unwrap();
-    std::fs::write(directory.join("prometheus.yml"), "{}").unwrap();
-    let mut command = Command::new(tool("prometheus"));
-    command.current_dir(directory).args(["--web.config.file=web.yml", "--web.enable-remote-write-receiver"]);
-    command.args(["--storage.tsdb.min-block-duration=2d", &format!("--web.listen-address=127.0.0.1:{port}")]);
-    Process::start(command)
-}
+use crate::prometheus::{DAY, Run, backfill, series, serve, serve_openly, store};
 
 #[test]
 fn a_new_vpa_gets_eight_days_of_history_with_pods_that_are_long_gone() {
@@ -149,4 +78,64 @@ fn a_new_vpa_gets_eight_days_of_history_with_pods_that_are_long_gone() {
     assert!(recommender.terminate().success());
     assert_eq!(samples(), counted, "a restart counts nothing twice");
     assert!(!recommender.log().contains("s3cret"));
+}
+
+/// Behind a frontend that wants a tenant's header, floors a range to its step, and gives its first answer only in part.
+#[test]
+fn a_short_job_and_a_daily_peak_are_read_in_full_through_a_query_frontend() {
+    let ns = Namespace::new("frontend");
+    let now = jiff::Timestamp::now().as_second();
+    let labels = |pod: &str| format!("job=kubelet,namespace={},pod={pod},container=app", ns.name);
+    let start = (now - 3 * DAY) / 3600 * 3600;
+    let times = (start..now).step_by(60);
+    // The peak is in the hour at which the queries are cut into days.
+    let memory = |at: i64| if (now - at).rem_euclid(DAY) / 600 == 1 { 2048 * MI } else { 500 * MI } as f64;
+    let mut request = series(
+        "container_memory_working_set_bytes",
+        &labels("web-7f9b8c5d4-bq9zt"),
+        times.clone().map(|at| (at, memory(at))),
+    );
+    request.extend(series(
+        "container_cpu_usage_seconds_total",
+        &labels("web-7f9b8c5d4-bq9zt"),
+        times.map(|at| (at, (at - start) as f64 / 2.0)),
+    ));
+    for run in (start + 600..now - 600).step_by(3600) {
+        let (labels, times) = (labels(&format!("hourly-{}-x7k2p", run / 60)), (run..=run + 300).step_by(30));
+        request.extend(series(
+            "container_cpu_usage_seconds_total",
+            &labels,
+            times.clone().map(|at| (at, (at - run) as f64)),
+        ));
+        request.extend(series("container_memory_working_set_bytes", &labels, times.map(|at| (at, 1e8))));
+    }
+    let (_server, port) = serve_openly(&store(request));
+
+    let has_warned = std::sync::Arc::new(std::sync::atomic::AtomicBool::new(false));
+    let frontend = async move |headers: HeaderMap, RawQuery(query): RawQuery| {
+        assert_eq!(headers["x-scope-orgid"], "shop");
+        if !has_warned.swap(true, std::sync::atomic::Ordering::SeqCst) {
+            return json!({"status": "success", "warnings": ["a store did not answer"], "data": {"resultType": "matrix", "result": []}}).to_string();
+        }
+        let query = query.unwrap();
+        let pairs: Vec<_> = query.split('&').filter_map(|pair| pair.split_once('=')).collect();
+        let step: i64 = pairs.iter().find(|(key, _)| *key == "step").unwrap().1.trim_end_matches('s').parse().unwrap();
+        let floor = |(key, value): &(&str, &str)| match *key {
+            "start" | "end" => format!("{key}={}", value.parse::<i64>().unwrap() / step * step),
+            _ => format!("{key}={value}"),
+        };
+        let path = format!("/api/v1/query_range?{}", pairs.iter().map(floor).collect::<Vec<_>>().join("&"));
+        tokio::task::spawn_blocking(move || http_get(port, &path).unwrap().1).await.unwrap()
+    };
+    let address = format!("--prometheus-address=http://{}", testbed::serve(axum::Router::new().fallback(frontend)));
+
+    ns.deploy("web", 0, "100m", "200Mi");
+    ns.vpa("web", "Off");
+    run_cron_job(&ns, "hourly", "100Mi");
+    ns.apply(vpa_for("hourly", "batch/v1", "CronJob"));
+    let _recommender = ns.start("recommender", &[&address, "--prometheus-header=X-Scope-OrgID: shop"]);
+    let [web, hourly] =
+        ["web", "hourly"].map(|name| vpa_when(&ns, name, "to have history", |vpa| targets(vpa).is_some()));
+    assert_eq!(web.target("app", "memory").unwrap() / MI, 2421, "{web}");
+    assert!(hourly.target("app", "cpu") >= Some(1000), "{hourly}");
 }
