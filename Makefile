@@ -18,7 +18,7 @@ BUILD_STATIC = RUSTFLAGS="-C target-feature=+crt-static" cargo build --locked --
 include release/release.mk
 
 .DEFAULT_GOAL := build
-.PHONY: build demo test test-unit test-node bench bench-month fuzz lint audit generate image image-files
+.PHONY: build demo test test-unit test-triggers test-node bench bench-month fuzz lint audit generate image image-files
 
 build:
 	cargo build --locked --workspace
@@ -34,6 +34,10 @@ test: build
 # The tests that need no cluster.
 test-unit:
 	cargo test --locked --workspace --no-fail-fast --lib --bins -- $(T)
+
+# The triggers against real queues and databases, and emulators of cloud services.
+test-triggers: build
+	cargo test --locked --workspace --test triggers -- --test-threads=3 $(T)
 
 # The chart and the image on a real kubelet. Needs root.
 test-node: build
@@ -56,10 +60,13 @@ fuzz: build
 lint:
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets --all-features -- -D warnings
+	cargo clippy --locked --workspace --test triggers -- -D warnings
 	cargo check --locked --workspace
 	RUSTDOCFLAGS="-D warnings" cargo doc --locked --workspace --no-deps
 	"$$(tests/tool.sh cargo-deny)" --locked check licenses bans sources
 	git ls-files -z '*.sh' .ci/run | xargs -0 "$$(tests/tool.sh shellcheck)"
+	"$$(tests/tool.sh ruff)" check --no-cache tests/tests/triggers
+	"$$(tests/tool.sh mypy)" --strict --cache-dir=target/mypy tests/tests/triggers
 	"$$(tests/tool.sh actionlint)" -shellcheck "$$(tests/tool.sh shellcheck)"
 
 # Checks the dependencies against the RustSec database. Needs the network.

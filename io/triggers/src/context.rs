@@ -73,7 +73,7 @@ impl Context<'_> {
         let (identity, namespace) = (&self.network.identity, &self.owner.namespace);
         ensure!(
             identity.namespaces.iter().any(|allowed| allowed == "*" || allowed == namespace),
-            "the worker's cloud identity is off for {namespace}; add it to the chart's hpa.podIdentity.namespaces"
+            "the worker's cloud identity is off for {namespace}; add it to the chart's hpa.podIdentityNamespaces"
         );
         Ok(identity)
     }

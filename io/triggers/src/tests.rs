@@ -1,5 +1,6 @@
 //! Triggers against servers on loopback that stand in for the real ones. tests/tests/triggers has the real servers.
 
+mod clouds;
 mod http;
 
 use std::collections::BTreeMap;

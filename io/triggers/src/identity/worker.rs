@@ -15,7 +15,7 @@ pub fn check_recipient(cx: &Context, host: &str, is_encrypted: bool, domains: &[
     ensure!(
         is_listed || (is_encrypted && domains.iter().any(|domain| is_in(domain.as_ref()))),
         "the worker's cloud identity is sent only over TLS to that cloud's own service; to allow {host}, add it to the \
-         chart's hpa.podIdentity.extraHosts"
+         worker's --pod-identity-extra-hosts"
     );
     Ok(())
 }

@@ -92,11 +92,8 @@ impl Channel {
                 if cause.is_some() || status.code() == Code::DeadlineExceeded {
                     self.transport.take();
                 }
-                Err(anyhow!(
-                    "{method} failed at {}: {}",
-                    self.config.address,
-                    cause.as_deref().unwrap_or(status.message())
-                ))
+                let (code, cause) = (i32::from(status.code()), cause.as_deref().unwrap_or(status.message()));
+                Err(anyhow!("{method} failed at {} with gRPC status {code}: {cause}", self.config.address))
             }
         }
     }

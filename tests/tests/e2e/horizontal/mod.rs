@@ -3,6 +3,8 @@
 mod adapter;
 mod controller;
 mod examples;
+mod external;
+mod forecast;
 mod oracle;
 mod scaled_jobs;
 mod scaled_objects;

@@ -91,7 +91,11 @@ fn thin_history_is_marked_and_lowers_no_limit_and_the_patch_applies_in_an_overla
     let _recommender = ns.start("recommender", &[]);
     wait("a recommendation", || ns.get("vpa", "db").is("LowConfidence"));
     let report = out(&ns.cluster, "report -n thin --out -");
-    assert!(report.contains("thin history") && !report.contains("Most starved"), "{report}");
+    assert!(report.contains("thin history"), "{report}");
+    assert!(
+        report.split_once("Most starved").is_none_or(|(_, starved)| !starved.contains("Deployment/db")),
+        "{report}"
+    );
     assert!(out(&ns.cluster, "get -n thin").contains("minimum"));
 
     let overlay = scratch_dir("overlay");

@@ -50,3 +50,12 @@ fn get_and_explain_show_each_trigger_and_the_rule_and_doctor_lists_what_cannot_b
     let advice = replay("--warm-up=0s");
     assert!(ns.try_apply(&yaml(advice.split_once("---").unwrap().1)[0]).is_ok(), "{advice}");
 }
+
+#[test]
+fn every_example_of_a_trigger_can_be_served_and_has_no_ignored_setting() {
+    let ns = Namespace::new("trigger-examples");
+    let examples = repository().join("manifests/examples/triggers");
+    ns.cluster.kubectl(&["apply", "--namespace", &ns.name, "--filename", examples.to_str().unwrap()]);
+    let doctor = plugin(&ns.cluster.kubeconfig(), "doctor -n trigger-examples").out;
+    assert!(doctor.contains("11 horizontal autoscalers, which podfit can serve"), "{doctor}");
+}
