@@ -17,7 +17,7 @@ use podfit_recommender::advice::advise;
 use podfit_recommender::flags::{ModelFlags, OutputFlags};
 use podfit_recommender::record::Record;
 use podfit_recommender::subject::Subject;
-use podfit_sizing::plan::{Facts, Fleet, Ledger};
+use podfit_sizing::plan::{Facts, SharedState, Step, VpaState};
 use podfit_sizing::{Settings, UpdateSettings, admit, plan};
 use podfit_world::{Kind, Object, World};
 use serde_json::json;
@@ -28,6 +28,7 @@ fn main() -> anyhow::Result<()> {
     decoding(&mut criterion);
     recommending(&mut criterion, &world, &mut vpa)?;
     sizing(&mut criterion, &world, &vpa)?;
+    daemon_sets(&mut criterion)?;
     criterion.final_summary();
     Ok(())
 }
@@ -77,12 +78,66 @@ fn sizing(criterion: &mut Criterion, world: &World, vpa: &Vpa) -> anyhow::Result
     criterion
         .bench_function("admit a pod", |bencher| bencher.iter(|| admit(world, vpa, black_box(&new), &settings, now)));
 
-    let facts =
-        Facts { now, fleet: &Fleet::default(), usage: &HashMap::new(), webhook_fault: None, kubernetes_minor: 34 };
+    let facts = Facts {
+        now,
+        fleet: &SharedState::default(),
+        usage: &HashMap::new(),
+        webhook_fault: None,
+        kubernetes_minor: 34,
+    };
     criterion.bench_function("plan a VPA's updates", |bencher| {
-        bencher.iter(|| plan(world, black_box(vpa), Ledger::default(), &settings, &update, facts));
+        bencher.iter(|| plan(world, black_box(vpa), VpaState::default(), &settings, &update, facts));
     });
     Ok(())
+}
+
+/// The time should grow as the number of nodes does.
+fn daemon_sets(criterion: &mut Criterion) -> anyhow::Result<()> {
+    let mut group = criterion.benchmark_group("plan a DaemonSet whose pods are all due");
+    group.sample_size(10);
+    for nodes in [500, 5000] {
+        let world = daemon_set(nodes)?;
+        let vpa = world.space(NAMESPACE).vpa("agent").context("no VPA")?;
+        let (settings, update, now) =
+            (Settings::default(), UpdateSettings::default(), Timestamp::from_second(START + DAY)?);
+        let (fleet, usage) = (&SharedState::default(), &HashMap::new());
+        let facts = Facts { now, fleet, usage, webhook_fault: None, kubernetes_minor: 34 };
+        let run = || plan(&world, vpa, VpaState::default(), &settings, &update, facts);
+        anyhow::ensure!(run().steps.iter().filter(|(_, step)| *step != Step::Settled).count() == nodes);
+        group.bench_function(format!("{nodes} nodes"), |bencher| bencher.iter(run));
+    }
+    group.finish();
+    Ok(())
+}
+
+fn daemon_set(nodes: usize) -> anyhow::Result<World> {
+    let metadata = json!({"namespace": NAMESPACE, "name": "agent"});
+    let size = json!({"cpu": "500m", "memory": "1Gi"});
+    let recommendation = json!({"containerName": "app", "target": size, "lowerBound": size, "upperBound": size});
+    let vpa = json!({
+        "metadata": metadata,
+        "spec": {"targetRef": {"kind": "DaemonSet", "name": "agent"}, "updatePolicy": {"updateMode": "Recreate"}},
+        "status": {"recommendation": {"containerRecommendations": [recommendation]}},
+    });
+    let daemon_set = json!({"metadata": metadata, "status": {"desiredNumberScheduled": nodes}});
+    let mut objects = vec![(Kind::Vpa, vpa), (Kind::Workload("DaemonSet"), daemon_set)];
+    for index in 0..nodes {
+        let (name, mut pod) = (format!("node-{index}"), pod("agent", 0, index));
+        let own_node = json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": [name]}]});
+        let required = json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [own_node]}});
+        pod["metadata"]["ownerReferences"] = json!([{"kind": "DaemonSet", "name": "agent", "controller": true}]);
+        (pod["spec"]["nodeName"], pod["spec"]["affinity"]) = (json!(name), json!({"nodeAffinity": required}));
+        let status = json!({
+            "allocatable": {"cpu": "8", "memory": "32Gi", "pods": "110"},
+            "conditions": [{"type": "Ready", "status": "True"}],
+        });
+        objects.extend([(Kind::Node, json!({"metadata": {"name": name}, "status": status})), (Kind::Pod, pod)]);
+    }
+    let mut world = World::default();
+    for (kind, object) in objects {
+        world.apply(Object::parse_detailed(kind, &object.to_string())?);
+    }
+    Ok(world)
 }
 
 fn cluster() -> anyhow::Result<(World, Vpa)> {

@@ -37,7 +37,7 @@ rm -rf "$work/files" "$work/images" "$work/storage"
 mkdir -p "$work/files/bin" "$work/images"
 if [[ -z ${IMAGE_FILES:-} ]]; then
   IMAGE_FILES=$work/files
-  for component in recommender updater webhook hpa; do
+  for component in recommender updater webhook hpa nodes; do
     strip -o "$IMAGE_FILES/bin/podfit-$component" "target/debug/podfit-$component"
   done
   ldd target/debug/podfit-recommender | grep -o '/[^ ]*' | xargs cp --parents --dereference -t "$IMAGE_FILES"

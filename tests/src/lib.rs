@@ -29,8 +29,10 @@ mod node;
 mod object;
 mod pki;
 mod process;
+pub mod prometheus;
 pub mod protobuf;
 mod proxy;
+mod servers;
 mod wait;
 
 use std::path::Path;
@@ -50,6 +52,7 @@ pub use pki::{Authority, Identity};
 pub use process::{Process, free_port, run, scratch_dir, tool};
 pub use proxy::{Proxy, Treatment};
 pub use serde_json::{Value, json};
+pub use servers::{RabbitMq, python, start_server, wait_port};
 pub use wait::{holds, seconds, wait, wait_eq, wait_up_to};
 
 /// The runtime behind the blocking helpers. Tests may spawn their own servers on it.

@@ -102,6 +102,8 @@ fn adaptive_obstacle(view: &VpaView, name: &str, history: &History, now: UnixTim
         Some(("ScaledHorizontally", "a horizontal autoscaler follows CPU load already"))
     } else if live().any(|pod| pod.qos() == Qos::Guaranteed) {
         Some(("Guaranteed", "its pods are Guaranteed, so a lower request would lower the limit"))
+    } else if live().any(|pod| pod.traits.cannot_resize().is_some()) {
+        Some(("CannotResize", "Kubernetes cannot resize its pods in place"))
     } else if view.instances(name).any(|instance| instance.restarts_on.cpu) {
         Some(("ResizeRestarts", "its resizePolicy restarts it when CPU changes"))
     } else if live().next().is_none() || history.span().is_none_or(|span| now - span.last > ADAPTIVE_FRESHNESS) {

@@ -98,7 +98,7 @@ impl Scene {
 
     fn apply(&mut self, kind: Kind, mut object: Value) {
         object["metadata"]["namespace"] = "shop".into();
-        self.world.apply(Object::parse(kind, &object.to_string()).unwrap());
+        self.world.apply(Object::parse_detailed(kind, &object.to_string()).unwrap());
     }
 
     /// Sets the template, and runs so many pods of it.

@@ -4,9 +4,11 @@
 //! asks for what the last half hour needed, and so has to ration its changes instead.
 //!
 //! - **CPU** wanted is the 92nd percentile of a histogram with a half-life of 15 minutes, drawn a little towards that
-//!   of the whole history if that is higher, plus headroom.
+//!   of the whole history if that is higher, plus headroom. Sparse samples say less about the last half hour, so the
+//!   whole history then counts for more.
 //! - **Memory** wanted is the histogram model's percentile of daily peaks, plus headroom. It does not follow the hour.
 //! - **Headroom** has a part that goes with the square root of usage: small containers are the burstier for their size.
+//!   Memory whose daily peaks are all alike gets little of that part.
 //! - **Pace.** A workload changes at most [`DAILY_RESIZES`] times in any 24 hours. It grows at once, and shrinks when
 //!   waste has added up. The fewer changes are left, the more it takes, and the last few are kept for growth.
 
@@ -26,9 +28,14 @@ pub(crate) const RECENT_HALF_LIFE: Seconds = 15 * MINUTE;
 const CPU_PERCENTILE: f64 = 0.92;
 /// The share of the gap up to the long-term percentile that is added.
 const LONG_TERM_PULL: f64 = 0.09;
+/// Samples that are further apart than this add [`SPARSE_PULL`] to that share, for each further such time.
+const DENSE_INTERVAL: Seconds = 5 * MINUTE;
+const SPARSE_PULL: f64 = 0.2;
 /// As a fraction of usage, and as a multiple of its square root in millicores or bytes: 42m at 1 core, and 277 MB at
 /// 1 GiB.
 const HEADROOM: ByResource<(f64, f64)> = ByResource { cpu: (0.025, 0.55), memory: (0.06, 6500.0) };
+/// Memory's headroom is at most this fraction of usage, plus the distance between its usual and its highest daily peaks.
+const STEADY_HEADROOM: f64 = 0.17;
 
 /// CPU is left alone while it is within this fraction of what is wanted.
 const DEAD_BAND: f64 = 0.01;
@@ -101,11 +108,15 @@ impl History {
 
 impl Follower {
     fn move_cpu(&mut self, history: &History, settings: &Settings, left: usize, now: UnixTime) -> bool {
+        let interval = now - std::mem::replace(&mut self.decided_at, now);
         // An outage of the recommender is not waste that was seen.
-        let elapsed = (now - std::mem::replace(&mut self.decided_at, now)).clamp(0, RECENT_HALF_LIFE);
+        let elapsed = interval.clamp(0, RECENT_HALF_LIFE);
         let Some(recent) = self.recent.interpolate(Resource::Cpu, CPU_PERCENTILE) else { return false };
         let long_term = history.cpu.interpolate(Resource::Cpu, CPU_PERCENTILE).unwrap_or(recent);
-        let wanted = with_headroom(Resource::Cpu, recent + LONG_TERM_PULL * (long_term - recent).max(0.0), settings);
+        let sparseness = (interval - DENSE_INTERVAL).max(0) as f64 / DENSE_INTERVAL as f64;
+        let pull = (LONG_TERM_PULL + SPARSE_PULL * sparseness).min(1.0);
+        let usage = recent + pull * (long_term - recent).max(0.0);
+        let wanted = with_headroom(Resource::Cpu, usage, f64::INFINITY, settings);
 
         let held = self.cpu.unwrap_or(0) as f64;
         self.waste = if wanted < held { self.waste + (held - wanted) / held * elapsed as f64 } else { 0.0 };
@@ -129,7 +140,9 @@ impl Follower {
 
     fn move_memory(&mut self, history: &History, settings: &Settings, left: usize, now: UnixTime) -> bool {
         let Some(estimate) = history.estimate(Resource::Memory, now, settings) else { return false };
-        let wanted = with_headroom(Resource::Memory, estimate.percentiles.target as f64, settings);
+        let peaks = estimate.percentiles.map(|bytes| bytes as f64);
+        let most_headroom = STEADY_HEADROOM * peaks.target + (peaks.upper - peaks.lower).max(0.0);
+        let wanted = with_headroom(Resource::Memory, peaks.target, most_headroom, settings);
         let (held, at_ease) = (self.memory.unwrap_or(0) as f64, estimate.confidence >= 1.0 && left > KEPT_FOR_GROWTH);
         let request = if wanted > held && left > 0 {
             if at_ease || self.memory.is_none() { wanted } else { wanted * MEMORY_STRIDE }
@@ -149,9 +162,10 @@ impl Follower {
     }
 }
 
-fn with_headroom(resource: Resource, usage: f64, settings: &Settings) -> f64 {
+fn with_headroom(resource: Resource, usage: f64, most_headroom: f64, settings: &Settings) -> f64 {
     let (fraction, roots) = HEADROOM[resource];
-    (usage * (1.0 + fraction) + roots * usage.sqrt()).ceil().max(settings.minimum(resource) as f64)
+    let headroom = (usage * fraction + roots * usage.sqrt()).min(most_headroom);
+    (usage + headroom).ceil().max(settings.minimum(resource) as f64)
 }
 
 #[cfg(test)]
@@ -212,6 +226,34 @@ mod tests {
         let changes = (0..1400).filter(|minute| step(START + minute * MINUTE, 10 << (minute / 80), 1 << 30).0).count();
         assert_eq!(changes, DAILY_RESIZES - KEPT_FOR_MEMORY);
         assert!(step(START + 1400 * MINUTE, 1, 2 << 30).1 > Some(2 << 30));
+    }
+
+    #[test]
+    fn a_small_steady_container_gets_little_more_memory_than_from_the_histogram() {
+        let mut settings = Settings { adaptive: true, ..Settings::default() };
+        settings.resources.memory.pod_minimum = 16 * MEBIBYTE;
+        let mut history = History::default();
+        for now in (START..=START + 3 * DAY).step_by(60) {
+            history.add_sample(PodKey::of("pod"), reading(now, 5, 40 * MEBIBYTE), &settings);
+            follow(&mut [(&mut history, &settings)], now);
+        }
+        let histogram = history.estimate(Resource::Memory, START + 3 * DAY, &settings).unwrap().band.target;
+        let adaptive = history.adaptive_request(Resource::Memory, START + 3 * DAY, &settings).unwrap();
+        assert!((histogram..histogram * 105 / 100).contains(&adaptive), "{adaptive} against {histogram}");
+    }
+
+    #[test]
+    fn a_quiet_spell_that_few_samples_show_gives_back_less_cpu() {
+        let after_a_quiet_spell = |interval: usize| {
+            let (mut history, settings) = (History::default(), Settings { adaptive: true, ..Settings::default() });
+            for now in (START..START + DAY + 3 * HOUR).step_by(interval) {
+                let millicores = if now < START + DAY { 2000 } else { 200 };
+                history.add_sample(PodKey::of("pod"), reading(now, millicores, 1 << 30), &settings);
+                follow(&mut [(&mut history, &settings)], now);
+            }
+            history.adaptive_request(Resource::Cpu, START + DAY + 3 * HOUR, &settings).unwrap()
+        };
+        assert!(after_a_quiet_spell(60) < 500 && after_a_quiet_spell(900) > 1000);
     }
 
     proptest! {

@@ -6,9 +6,12 @@ use std::time::Instant;
 
 use testbed::*;
 
+mod harm;
+
 /// Samples often, trusts half a minute of history, and has floors below what busybox uses.
 const RECOMMENDER_FLAGS: &str = "recommender.extraArgs={--recommender-interval=2s,--confidence-interval-cpu=30s,\
     --confidence-interval-memory=30s,--pod-recommendation-min-memory-mb=16}";
+const UPDATER_FLAGS: &str = "updater.extraArgs={--trial-period=10s,--updater-interval=5s}";
 
 #[test]
 #[ignore = "needs root and a real kubelet: `make test-node`"]
@@ -24,6 +27,9 @@ fn podfit_works_from_install_to_uninstall() {
         scope.spawn(|| a_resize_reaches_the_cgroup_without_a_restart(&node));
         scope.spawn(|| an_infeasible_resize_falls_back_to_eviction(cluster));
         scope.spawn(|| a_crash_loop_ends_without_help(cluster));
+        scope.spawn(|| harm::a_start_that_starves_is_rolled_back(cluster));
+        scope.spawn(|| harm::an_exit_below_a_limit_costs_one_pod_and_is_rolled_back(cluster));
+        scope.spawn(|| harm::a_raised_template_is_believed(cluster));
         the_recommendation_follows_real_usage(cluster)
     });
     let pod = sibling(&measured.pods("busy")[0]);
@@ -39,7 +45,7 @@ fn podfit_works_from_install_to_uninstall() {
 fn deploy_chart(cluster: &Cluster, values: &[&str]) {
     let mut helm = cluster.command(tool("helm"));
     helm.args(["upgrade", "--install", "podfit", "--namespace=podfit"]).arg(repository().join("manifests/chart"));
-    let common = ["image.repository=localhost/podfit", "image.tag=test", RECOMMENDER_FLAGS];
+    let common = ["image.repository=localhost/podfit", "image.tag=test", RECOMMENDER_FLAGS, UPDATER_FLAGS];
     run(helm.args(common.iter().chain(values).map(|value| format!("--set={value}"))));
 
     let api = cluster.within("podfit");

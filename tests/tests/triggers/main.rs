@@ -150,20 +150,3 @@ impl Workload {
         wait_eq("the replicas", 0, replicas);
     }
 }
-
-fn start_server(command: &mut Command, port: u16) -> Process {
-    let mut server = Process::start(std::mem::replace(command, Command::new("")));
-    wait_port(&mut server, port);
-    server
-}
-
-fn wait_port(server: &mut Process, port: u16) {
-    server.wait_until("the server's port", || std::net::TcpStream::connect(("127.0.0.1", port)).is_ok());
-}
-
-/// Runs a few lines with an independent client library, and gives them no way to real credentials.
-fn python(lines: &str) -> Command {
-    let mut command = Command::new(tool("python"));
-    command.env_clear().env("AWS_EC2_METADATA_DISABLED", "true").args(["-c", lines]);
-    command
-}

@@ -1,48 +1,22 @@
 use super::*;
 
 struct Broker {
-    server: Process,
-    _port_mapper: Process,
-    amqp: u16,
+    node: RabbitMq,
     amqps: u16,
-    http: u16,
     https: u16,
-    directory: PathBuf,
 }
 
 impl Broker {
     fn start() -> Self {
-        let (directory, [mapper, peers, amqp, amqps, http, https]) =
-            (scratch_dir("rabbitmq"), [(); 6].map(|()| free_port()));
+        let (amqps, https) = (free_port(), free_port());
         let (certificate, key) = (TLS.server.certificate.display(), TLS.server.key.display());
-        let config = format!(
-            "listeners.tcp.1 = 127.0.0.1:{amqp}\nlisteners.ssl.1 = 127.0.0.1:{amqps}\nssl_options.verify = verify_none\n\
-             ssl_options.certfile = {certificate}\nssl_options.keyfile = {key}\ndistribution.listener.interface = 127.0.0.1\n\
-             management.tcp.ip = 127.0.0.1\nmanagement.tcp.port = {http}\nmanagement.ssl.ip = 127.0.0.1\n\
+        let settings = format!(
+            "listeners.ssl.1 = 127.0.0.1:{amqps}\nssl_options.verify = verify_none\n\
+             ssl_options.certfile = {certificate}\nssl_options.keyfile = {key}\nmanagement.ssl.ip = 127.0.0.1\n\
              management.ssl.port = {https}\nmanagement.ssl.certfile = {certificate}\nmanagement.ssl.keyfile = {key}\n\
              collect_statistics_interval = 500\n"
         );
-        std::fs::write(directory.join("rabbitmq.conf"), config).unwrap();
-        std::fs::write(directory.join("plugins"), "[rabbitmq_management].").unwrap();
-        let bin = tool("rabbitmq-server").with_file_name("");
-        let mut epmd = Command::new(bin.join("epmd"));
-        let _port_mapper = start_server(epmd.args(["-address", "127.0.0.1", "-port", &mapper.to_string()]), mapper);
-        let mut command = Command::new(bin.join("../lib/rabbitmq/sbin/rabbitmq-server"));
-        command.current_dir(&directory).env("PATH", format!("{}:/usr/bin:/bin", bin.display())).env("HOME", &directory);
-        for (name, file) in [
-            ("MNESIA_BASE", "data"),
-            ("LOG_BASE", "log"),
-            ("CONFIG_FILE", "rabbitmq.conf"),
-            ("ENABLED_PLUGINS_FILE", "plugins"),
-        ] {
-            command.env(format!("RABBITMQ_{name}"), directory.join(file));
-        }
-        command.env("ERL_EPMD_PORT", mapper.to_string()).env("RABBITMQ_DIST_PORT", peers.to_string());
-        // With this the script becomes the broker, so that a signal reaches it.
-        command.env("RABBITMQ_NODENAME", "test@localhost").env("RUNNING_UNDER_SYSTEMD", "true");
-        command.env("RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS", "-start_epmd false +sbwt none");
-        let broker =
-            Self { server: start_server(&mut command, amqp), _port_mapper, amqp, amqps, http, https, directory };
+        let broker = Self { node: RabbitMq::start(&settings), amqps, https };
         for user in ["scaler-a", "scaler-b"] {
             broker.manage("PUT", &format!("users/{user}"), json!({"password": PASSWORD, "tags": "monitoring"}));
             broker.manage(
@@ -60,20 +34,16 @@ impl Broker {
              headers = {{'Authorization': 'Basic Z3Vlc3Q6Z3Vlc3Q=', 'Content-Type': 'application/json'}}\n\
              request = http.Request('http://127.0.0.1:{}/api/{path}', sys.argv[1].encode(), headers, method='{method}')\n\
              print(http.urlopen(request).read().decode())",
-            self.http
+            self.node.http
         );
         serde_json::from_str(&run(python(&lines).arg(body.to_string()))).unwrap_or_default()
     }
 
-    /// Lines of Python that have a channel `it`.
-    fn client(&self, lines: &str) -> Command {
-        let connect = format!("pika.BlockingConnection(pika.ConnectionParameters('127.0.0.1', {}))", self.amqp);
-        python(&format!("import pika, time\nit = {connect}.channel()\nit.confirm_delivery()\n{lines}"))
-    }
-
     fn publish(&self, queue: &str, count: usize) {
         let publish = format!("it.basic_publish('', '{queue}', 'x', pika.BasicProperties(delivery_mode=2))");
-        run(&mut self.client(&format!("it.queue_declare('{queue}', durable=True)\nfor _ in range({count}): {publish}")));
+        run(&mut self
+            .node
+            .client(&format!("it.queue_declare('{queue}', durable=True)\nfor _ in range({count}): {publish}")));
     }
 
     /// The user of each open connection, apart from the test's own.
@@ -83,8 +53,8 @@ impl Broker {
     }
 
     fn restart(&mut self) {
-        self.server.respawn();
-        wait_port(&mut self.server, self.amqp);
+        self.node.server.respawn();
+        wait_port(&mut self.node.server, self.node.amqp);
     }
 }
 
@@ -99,7 +69,7 @@ fn both_protocols_share_their_connections_and_recover_from_a_restart() {
 
     // Three messages are delivered and not acknowledged.
     broker.publish("render", 3);
-    let consumer = Process::start(broker.client("for _ in range(3): it.basic_get('render')\ntime.sleep(600)"));
+    let consumer = Process::start(broker.node.client("for _ in range(3): it.basic_get('render')\ntime.sleep(600)"));
     probe(&amqps, queue("render")).wait(0.0);
     probe(&https, queue("render")).wait(3.0);
     probe(&https, merge(queue("render"), json!({"excludeUnacknowledged": "true"}))).wait(0.0);
@@ -124,14 +94,14 @@ fn both_protocols_share_their_connections_and_recover_from_a_restart() {
     let workload = Workload::new("rabbitmq", queue("work"), &login("scaler-a"));
     workload.set_secret(&login("scaler-b"));
     wait_eq("the connections", ["scaler-b"], || broker.connections());
-    let (stop, purge) = (|it: &mut Broker| assert!(it.server.terminate().success()), "it.queue_purge('work')");
+    let (stop, purge) = (|it: &mut Broker| assert!(it.node.server.terminate().success()), "it.queue_purge('work')");
     workload.goes_up_and_down(
         &mut broker,
-        [&|it| it.publish("work", 6), &stop, &Broker::restart, &|it| drop(run(&mut it.client(purge)))],
+        [&|it| it.publish("work", 6), &stop, &Broker::restart, &|it| drop(run(&mut it.node.client(purge)))],
     );
 
     // Without statistics, the broker answers 200 and leaves the count out.
-    let config = broker.directory.join("rabbitmq.conf");
+    let config = broker.node.config.clone();
     let without = "management.disable_stats = true\nmanagement_agent.disable_metrics_collector = true\n";
     std::fs::write(&config, std::fs::read_to_string(&config).unwrap() + without).unwrap();
     broker.restart();

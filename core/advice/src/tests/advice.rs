@@ -122,7 +122,7 @@ fn the_adaptive_model_follows_load_and_records_the_histograms_target_beside_it()
     assert!(scene.target("app", Cpu).unwrap() < 450);
     assert_eq!(scene.entry("app")["lowerBound"]["cpu"], scene.entry("app")["upperBound"]["cpu"]);
     assert_eq!(advice.baselines.get("app", Cpu), Some(Cpu.amount(2406)));
-    assert_eq!(scene.target("app", Memory), Some(1293 * MI));
+    assert_eq!(scene.target("app", Memory), Some(1202 * MI));
     assert!(
         scene.vpa.recommendations()[0].upper_bound.get(Memory) > Some(Memory.amount(4 * GI)),
         "it is not a day old"
@@ -148,6 +148,17 @@ fn the_histogram_applies_where_a_resize_is_not_free() {
         assert_eq!(scene.pass(MINUTE, Some((500, GI))).baselines.annotation(), None);
         assert_eq!(scene.target("app", Cpu), Some(587));
         scene.assert_condition("Adaptive", &["False", reason]);
+    }
+}
+
+#[test]
+fn the_histogram_applies_to_pods_that_cannot_be_resized() {
+    for (field, value) in [("os", json!({"name": "windows"})), ("resources", json!({"limits": {"cpu": "4"}}))] {
+        let mut scene = Scene::annotated(json!({"podfit.io/model": "adaptive"}));
+        scene.roll_out(1, json!({"containers": [{"name": "app"}], field: value}));
+        scene.pass(MINUTE, Some((500, GI)));
+        assert_eq!(scene.target("app", Cpu), Some(587));
+        scene.assert_condition("Adaptive", &["False", "CannotResize"]);
     }
 }
 
@@ -183,7 +194,7 @@ fn a_pod_that_the_adaptive_model_made_small_is_not_evicted_when_it_cannot_grow_b
             }}),
         );
         scene.run(HOUR, 2000, GI);
-        let mut pod = running(&container("app", ["200m", "1293Mi"]));
+        let mut pod = running(&container("app", ["200m", "1202Mi"]));
         pod["metadata"]["annotations"] = annotations;
         pod["spec"]["containers"][0]["resources"]["requests"]["cpu"] = scene.entry("app")["target"]["cpu"].clone();
         pod["status"]["conditions"] = json!([

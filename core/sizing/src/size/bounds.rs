@@ -55,6 +55,15 @@ impl Sizer<'_> {
         (target > Amount::ZERO && self.vpa.policy(container).controls(resource) && self.applies()).then_some(target)
     }
 
+    /// The adaptive model's target holds for minutes. A pod that cannot be resized gets at least the histogram's.
+    fn target_for(&self, pod: &Pod, container: &str, resource: Resource) -> Option<Amount> {
+        let target = self.target_of(container, resource)?;
+        if self.mode().resizes() && pod.traits.cannot_resize().is_none() {
+            return Some(target);
+        }
+        Some(target.max(self.baselines.get(container, resource).unwrap_or_default()))
+    }
+
     fn slot(
         &self,
         pod: &Pod,
@@ -66,7 +75,7 @@ impl Sizer<'_> {
     ) -> Option<Slot> {
         let container = &pod.containers[index];
         let (policy, start) = (self.vpa.policy(&container.name), size.resources[index]);
-        let target = self.target_of(&container.name, resource);
+        let target = self.target_for(pod, &container.name, resource);
         if start.limits[resource] == Some(Amount::ZERO) {
             if target.is_some() {
                 size.note(index, resource, Cap::NotSized, "under its limit of 0, the only valid request is 0".into());

@@ -229,6 +229,22 @@ fn under_the_adaptive_model_limits_and_evictions_go_by_the_histogram() {
 }
 
 #[test]
+fn a_new_pod_that_could_not_follow_load_gets_the_histograms_cpu() {
+    let request = |change: fn(&mut Scene)| {
+        let mut scene = Scene::new("InPlaceOrRecreate", 0, "2", "100Mi");
+        scene.annotate("histogram-targets", r#"{"app":{"cpu":"1"}}"#);
+        scene.recommend("100m", "100Mi");
+        change(&mut scene);
+        scene.replicas = 1;
+        scene.replenish(true);
+        scene.sizes(Cpu).remove(0)
+    };
+    assert_eq!(request(|_| {}), "100m");
+    assert_eq!(request(|scene| scene.pod_extras = json!({ "spec": { "os": { "name": "windows" } } })), "1");
+    assert_eq!(request(|scene| scene.settings.gates.in_place_or_recreate = false), "1");
+}
+
+#[test]
 fn a_boost_ends_at_ready_when_an_autoscaler_reads_cpu_utilisation() {
     let mut scene = due("Initial", 0);
     scene.vpa["spec"]["startupBoost"] = json!({ "cpu": { "type": "Factor", "factor": 2, "durationSeconds": 600 } });

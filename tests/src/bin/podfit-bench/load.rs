@@ -72,11 +72,33 @@ impl Load {
 }
 
 /// Its requests lie within the bounds that the history gives, so that the updater has nothing to do.
-fn realistic_container(name: &str) -> Value {
+pub fn realistic_container(name: &str) -> Value {
     let env = (0..8).map(|index| json!({"name": format!("SETTING_{index}"), "value": "https://service.example/path"}));
     let probe = json!({"httpGet": {"path": "/healthz", "port": 8080}});
     let details = json!({"env": env.collect::<Vec<_>>(), "livenessProbe": probe, "readinessProbe": probe});
     merge(container(name, "150m", &format!("{MEMORY}Mi/{MEMORY}Mi")), details)
+}
+
+/// A cluster that starts no pods, for ScaledObjects whose replicas only need to be counted.
+pub fn cluster_without_pods() -> Namespace {
+    Cluster::start(Options { controllers: "", simulated_node: false, ..Options::default() }).namespace("shop")
+}
+
+/// Creates a Deployment at zero, and a ScaledObject for it.
+pub fn create_scaled_object(ns: &Namespace, name: &str, trigger: Value, polling_interval: u32) {
+    ns.create(deployment(name, 0, &[container("app", "10m", "")]));
+    let spec = json!({"scaleTargetRef": {"name": name}, "pollingInterval": polling_interval, "triggers": [trigger]});
+    ns.create(
+        json!({"apiVersion": "keda.sh/v1alpha1", "kind": "ScaledObject", "metadata": {"name": name}, "spec": spec}),
+    );
+}
+
+/// Waits until every ScaledObject passes the check.
+pub fn wait_scaled_objects(ns: &Namespace, what: &str, check: impl Fn(&Value) -> bool) {
+    wait_up_to(seconds(900), what, || {
+        std::thread::sleep(seconds(2));
+        ns.list("so").iter().all(&check)
+    });
 }
 
 /// What two days of the scripted usage leave in upstream's format.

@@ -1,12 +1,15 @@
 //! `make bench`: what podfit costs on a loaded control plane, beside what it replaces.
 //!
-//! Settings come from the environment: `VPAS` (1000), `NAMESPACES` (100), `MINUTES` of steady measurement (3), `PARTS`
-//! (`vertical,horizontal,growth`), and `PEER`, a folder with upstream's binaries.
+//! Settings come from the environment. docs/performance.md lists them.
 
+mod forecast;
 mod growth;
 mod horizontal;
 mod load;
 mod meter;
+mod nodes;
+mod scan;
+mod triggers;
 mod vertical;
 
 use std::path::PathBuf;
@@ -15,6 +18,8 @@ use std::str::FromStr;
 use load::{Load, REPLICAS};
 use testbed::{Cluster, json};
 use vertical::Contender;
+
+const PARTS: &str = "vertical,horizontal,growth,nodes,triggers,forecast,scan";
 
 /// Measurements by name, in the order to print them.
 #[derive(Default)]
@@ -29,23 +34,51 @@ impl Figures {
 }
 
 fn main() {
-    let (workloads, namespaces, minutes) = (setting("VPAS", 1000), setting("NAMESPACES", 100), setting("MINUTES", 3));
-    let parts = setting("PARTS", "vertical,horizontal,growth".to_owned());
+    let (parts, minutes) = (setting("PARTS", PARTS.to_owned()), setting("MINUTES", 3));
+    let parts: Vec<_> = parts.split(',').collect();
+    assert!(parts.iter().all(|part| PARTS.split(',').any(|known| known == *part)), "the parts are {PARTS}");
+    let (mut ours, mut theirs) = (Figures::default(), Figures::default());
+    if parts.iter().any(|part| ["vertical", "horizontal", "growth"].contains(part)) {
+        measure_under_load(&parts, minutes, &mut ours, &mut theirs);
+    }
+    if parts.contains(&"nodes") {
+        nodes::measure(setting("NODES", 1000), minutes, &mut ours, &mut theirs);
+    }
+    let objects = setting("VPAS", 1000);
+    if parts.contains(&"triggers") {
+        triggers::measure(objects, minutes, &mut ours);
+    }
+    if parts.contains(&"forecast") {
+        forecast::measure(objects, &mut ours);
+    }
+    if parts.contains(&"scan") {
+        scan::measure(objects, setting("NAMESPACES", 100), &mut ours);
+    }
+
+    println!("| | podfit | upstream | ratio |\n| --- | --- | --- | --- |");
+    for (name, value) in ours.0 {
+        match theirs.0.iter().find(|(other, _)| *other == name) {
+            Some((_, peer)) => println!("| {name} | {value:.2} | {peer:.2} | 1/{:.1} |", peer / value),
+            None => println!("| {name} | {value:.2} | | |"),
+        }
+    }
+}
+
+/// The parts that share one loaded cluster.
+fn measure_under_load(parts: &[&str], minutes: u32, ours: &mut Figures, theirs: &mut Figures) {
+    let (workloads, namespaces) = (setting("VPAS", 1000), setting("NAMESPACES", 100));
     eprintln!("Creating {workloads} workloads and {} pods in {namespaces} namespaces", workloads * REPLICAS);
     let load = Load::create(workloads, namespaces);
-
-    let templates = parts.contains("growth").then(|| growth::Templates::capture(&load));
-
-    let (mut ours, mut theirs) = (Figures::default(), Figures::default());
-    if parts.contains("vertical") {
-        if let Some(dir) = std::env::var_os("PEER") {
+    let templates = parts.contains(&"growth").then(|| growth::Templates::capture(&load));
+    if parts.contains(&"vertical") {
+        if let Some(recommender) = peer_program("recommender") {
             eprintln!("Measuring upstream's VPA");
-            theirs = vertical::measure(&load, &Contender::Upstream(dir.into()), minutes);
+            *theirs = vertical::measure(&load, &Contender::Upstream(recommender.with_file_name("")), minutes);
         }
         eprintln!("Measuring podfit's VPA");
-        ours = vertical::measure(&load, &Contender::Podfit, minutes);
+        *ours = vertical::measure(&load, &Contender::Podfit, minutes);
     }
-    if parts.contains("horizontal") {
+    if parts.contains(&"horizontal") {
         eprintln!("Measuring podfit-hpa and kube-controller-manager");
         let [podfit, built_in] = horizontal::measure(&load, minutes);
         ours.0.extend(podfit.0);
@@ -61,14 +94,16 @@ fn main() {
             ours.0.extend(growth::measure(&load, &label, templates, workloads, minutes).0);
         }
     }
+}
 
-    println!("| | podfit | upstream | ratio |\n| --- | --- | --- | --- |");
-    for (name, value) in ours.0 {
-        match theirs.0.iter().find(|(other, _)| *other == name) {
-            Some((_, peer)) => println!("| {name} | {value:.2} | {peer:.2} | 1/{:.1} |", peer / value),
-            None => println!("| {name} | {value:.2} | | |"),
-        }
+/// One of upstream's programs, if the folder `PEER` has it.
+fn peer_program(name: &str) -> Option<PathBuf> {
+    let path = PathBuf::from(std::env::var_os("PEER")?).join(name);
+    if !path.is_file() {
+        eprintln!("There is no {}, so podfit is measured alone", path.display());
+        return None;
     }
+    Some(path)
 }
 
 fn setting<T: FromStr>(name: &str, default: T) -> T {

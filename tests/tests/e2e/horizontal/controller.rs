@@ -42,6 +42,26 @@ fn only_the_target_s_own_pods_count_and_a_steady_namespace_costs_one_call_a_peri
 }
 
 #[test]
+fn a_cache_that_has_not_seen_a_rescale_causes_no_second_one() {
+    let ns = Namespace::new("hpa-behind");
+    deploy_using(&ns, "web", 2, "300m");
+    let one_pod = json!({"scaleUp": {"policies": [{"type": "Pods", "value": 1, "periodSeconds": 600}]}});
+    let (proxy, through_proxy) = ns.cluster.proxy_for("hpa");
+    let worker = controller(&ns, &[&through_proxy]);
+    let silencer = proxy.clone();
+    proxy.set_rule(move |method, uri| {
+        if method == "PUT" && uri.contains("/scale") {
+            silencer.silence_open_watches();
+        }
+        Treatment::Forward
+    });
+    ns.apply(merge(cpu_autoscaler("web"), json!({"spec": {"behavior": one_pod}})));
+    wait_replicas(&ns, "web", 3);
+    worker.wait_passes(4);
+    assert_eq!((replicas(&ns, "web"), rescales(&ns, "web")), (3, 1));
+}
+
+#[test]
 fn a_dry_run_shows_its_decision_and_writes_nothing() {
     let ns = Namespace::new("hpa-dry-run");
     deploy_using(&ns, "web", 2, "90m");

@@ -2,7 +2,7 @@
 
 use super::source::{Source, prometheus_trigger};
 use super::*;
-use crate::prometheus::{DAY, series, serve_openly, store};
+use testbed::prometheus::{DAY, series, serve_openly, store};
 
 #[test]
 fn a_workload_wakes_before_its_daily_burst_and_still_does_after_the_worker_is_killed() {

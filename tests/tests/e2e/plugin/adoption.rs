@@ -1,7 +1,7 @@
 //! A newcomer's path: scan, install, turn it on, and see the result.
 
 use super::*;
-use crate::prometheus::{Run as PodRun, backfill, serve_openly};
+use testbed::prometheus::{Run as PodRun, backfill, serve_openly};
 
 #[track_caller]
 fn out(cluster: &Cluster, line: &str) -> String {
@@ -100,7 +100,12 @@ fn thin_history_is_marked_and_lowers_no_limit_and_the_patch_applies_in_an_overla
 
     let overlay = scratch_dir("overlay");
     let kustomization = json!({"namespace": "thin", "resources": ["base.yaml"], "patches": [{"path": "patch.yaml"}]});
-    let patch = out(&ns.cluster, "suggest -n thin --resources");
+    // The documented command takes its namespace from the kubeconfig.
+    let mut kubeconfig = yaml(&std::fs::read_to_string(ns.cluster.kubeconfig()).unwrap()).remove(0);
+    kubeconfig["contexts"][0]["context"]["namespace"] = json!("thin");
+    std::fs::write(overlay.join("kubeconfig"), kubeconfig.to_string()).unwrap();
+    let patch = plugin(&overlay.join("kubeconfig"), "suggest --resources deploy/db").out;
+    assert_eq!(patch, out(&ns.cluster, "suggest -n thin --resources --with-namespace=false"));
     for (name, text) in
         [("kustomization.yaml", kustomization.to_string()), ("base.yaml", base.to_string()), ("patch.yaml", patch)]
     {

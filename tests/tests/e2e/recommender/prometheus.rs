@@ -6,7 +6,7 @@ use axum::extract::RawQuery;
 use axum::http::HeaderMap;
 
 use super::*;
-use crate::prometheus::{DAY, Run, backfill, series, serve, serve_openly, store};
+use testbed::prometheus::{DAY, Run, backfill, series, serve, serve_openly, store};
 
 #[test]
 fn a_new_vpa_gets_eight_days_of_history_with_pods_that_are_long_gone() {

@@ -5,8 +5,8 @@ use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use testbed::protobuf::{double, field, integer, varint};
-use testbed::{Process, free_port, http_get, scratch_dir, tool};
+use crate::protobuf::{double, field, integer, varint};
+use crate::{Process, free_port, http_get, scratch_dir, tool};
 
 pub const DAY: i64 = 86_400;
 
@@ -50,9 +50,10 @@ pub fn store(request: Vec<u8>) -> PathBuf {
 
     let directory = scratch_dir("prometheus");
     let (mut server, port) = serve_openly(&directory);
-    let (mut stream, mut answer) = (TcpStream::connect(("127.0.0.1", port)).unwrap(), String::new());
-    write!(stream, "POST /api/v1/write HTTP/1.0\r\nContent-Length: {}\r\n\r\n", body.len()).unwrap();
-    stream.write_all(&body).and_then(|()| stream.read_to_string(&mut answer)).unwrap();
+    let (mut stream, mut answer) =
+        (TcpStream::connect(("127.0.0.1", port)).expect("a listening Prometheus"), String::new());
+    write!(stream, "POST /api/v1/write HTTP/1.0\r\nContent-Length: {}\r\n\r\n", body.len()).expect("a sent request");
+    stream.write_all(&body).and_then(|()| stream.read_to_string(&mut answer)).expect("an answer");
     assert!(answer.contains(" 204 "), "{answer}");
     server.wait_log("write block");
     server.terminate();
@@ -60,8 +61,8 @@ pub fn store(request: Vec<u8>) -> PathBuf {
 }
 
 pub fn serve(directory: &Path, port: u16, web_config: &str) -> Process {
-    std::fs::write(directory.join("web.yml"), web_config).unwrap();
-    std::fs::write(directory.join("prometheus.yml"), "{}").unwrap();
+    std::fs::write(directory.join("web.yml"), web_config).expect("a writable folder");
+    std::fs::write(directory.join("prometheus.yml"), "{}").expect("a writable folder");
     let mut command = Command::new(tool("prometheus"));
     command.current_dir(directory).args(["--web.config.file=web.yml", "--web.enable-remote-write-receiver"]);
     command.args(["--storage.tsdb.min-block-duration=2d", &format!("--web.listen-address=127.0.0.1:{port}")]);
