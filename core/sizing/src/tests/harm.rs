@@ -147,6 +147,40 @@ fn an_exit_below_a_limit_is_undone_by_an_eviction_that_only_a_pdb_stops() {
 }
 
 #[test]
+fn a_start_that_races_with_the_rollback_does_not_clear_the_size() {
+    let mut scene = Scene::new("InPlaceOrRecreate", 2, "100m", "1Gi/1Gi");
+    scene.update.trial_period = MINUTE * 10;
+    scene.pods.iter_mut().for_each(|pod| pod.usage = Some(amount("100Mi")));
+    scene.recommend("100m", "250Mi");
+    scene.run(4);
+    let on_trial = scene.pods.iter().position(|pod| pod.spec.limit(Memory) == Some(amount("512Mi"))).unwrap();
+    let pass_and_act = |scene: &mut Scene| {
+        scene.act();
+        scene.actuate();
+        scene.pass(TICK);
+    };
+    scene.pass(TICK);
+    scene.crash(on_trial, true);
+    (0..2).for_each(|_| pass_and_act(&mut scene));
+    assert_eq!(scene.pods[on_trial].spec.limit(Memory), Some(amount("1Gi")));
+
+    // The kubelet was already starting it at the old size. That run exits too, and the next one lives.
+    scene.pods[on_trial].started = scene.now;
+    scene.pass(TICK);
+    scene.crash(on_trial, false);
+    pass_and_act(&mut scene);
+    for _ in 0..3 {
+        scene.pass(MINUTE * 11);
+        scene.run(3);
+        assert!(
+            scene.pods.iter().all(|pod| pod.spec.limit(Memory) == Some(amount("1Gi"))),
+            "{:?}",
+            scene.sizes(Memory)
+        );
+    }
+}
+
+#[test]
 fn in_mode_initial_new_pods_are_the_trial_and_nothing_is_evicted() {
     let mut site = hidden_minimum("Initial", 2);
     site.run(MINUTE);

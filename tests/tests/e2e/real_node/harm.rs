@@ -26,7 +26,7 @@ pub fn a_start_that_starves_is_rolled_back(cluster: &Cluster) {
     let script = "while read -r stat </proc/self/stat; set -- $stat; [ $((${14} + ${15})) -lt 100 ]; do :; done; \
         exec /busybox httpd -f -p 8080";
     let probe = json!({"startupProbe": {"tcpSocket": {"port": 8080}, "periodSeconds": 1, "failureThreshold": 10}});
-    deploy(&ns, ["300m/300m", "32Mi/64Mi"], script, probe);
+    let template = sibling(&deploy(&ns, ["300m/300m", "32Mi/64Mi"], script, probe)[0]);
     ns.recommend("app", "25m", "32Mi");
     wait_healthy(&ns, "a lower limit", |pod| pod.limit("app", "cpu") < Some(300));
 
@@ -34,7 +34,9 @@ pub fn a_start_that_starves_is_rolled_back(cluster: &Cluster) {
     let mut starts = 0;
     while !ns.get("vpa", "app").is("RolledBack") {
         starts += 1;
-        assert!(starts <= 4, "no start was starved");
+        assert!(starts <= 2, "no start was starved");
+        let new_limit = || ns.dry_run(&template).unwrap().limit("app", "cpu");
+        wait_eq("a new pod's limit, one step below the last start", Some(300 >> starts), new_limit);
         let replaced = ns.pods("app").remove(0);
         ns.delete("pod", replaced.name());
         wait_healthy(&ns, "the replacement to start", |pod| pod.name() != replaced.name());

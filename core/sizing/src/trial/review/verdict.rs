@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use podfit_api::duration::{after, elapsed};
-use podfit_api::slim::Phase;
+use podfit_api::slim::{Container, Phase};
 
 use super::members::{Finding, Member, Review, Shrunk};
 use crate::trial::health::{at_last_resize, failed_again, healthy_since, unready_since};
@@ -88,7 +88,11 @@ impl Review<'_> {
         if pod.is_resizing() || (was_stopped && pod.ready_since().is_none()) {
             return false;
         }
-        pod.long_running().any(|container| failed_again(pod, container).is_some_and(|exit| exit.at > failure.seen))
-            || self.is_overdue(record, pod, failure.at)
+        let has_failed = |container: &Container| {
+            // The kubelet may have begun the next start, at the smaller size, before it saw the resize.
+            let racing_run = at_last_resize(pod, container).filter(|then| then.stopped).map(|then| then.run + 1);
+            failed_again(pod, container).is_some_and(|exit| exit.at > failure.seen && Some(exit.run) != racing_run)
+        };
+        pod.long_running().any(has_failed) || self.is_overdue(record, pod, failure.at)
     }
 }
