@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 
 pub use self::summary::Summary;
 use crate::connection::{Connection, Failure};
-use crate::selection::Reference;
+use crate::reference::Reference;
 
 pub enum Autoscaler {
     Hpa(Box<Hpa>),

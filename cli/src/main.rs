@@ -24,6 +24,7 @@ mod parallel;
 mod patches;
 mod plot;
 mod prices;
+mod reference;
 mod replay;
 mod replay_replicas;
 mod report;

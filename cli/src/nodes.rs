@@ -7,7 +7,7 @@ use podfit_node_groups::report::{GroupReport, NodeReport, NodeState, REPORT_KEY,
 
 use crate::connection::Connection;
 use crate::page::{self, Cell, Data, Page};
-use crate::selection::Reference;
+use crate::reference::Reference;
 
 /// Lists the node groups and their nodes, and says why each node stays
 #[derive(clap::Args)]

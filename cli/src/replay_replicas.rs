@@ -20,7 +20,7 @@ use self::comparison::Comparison;
 use self::live::Live;
 use crate::connection::Connection;
 use crate::page::{Data, Page};
-use crate::selection::Reference;
+use crate::reference::Reference;
 use crate::{input, kubeconfig, plot};
 
 /// Compares autoscaler settings and the forecast on a history of demand. It needs no cluster

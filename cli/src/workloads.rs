@@ -10,7 +10,7 @@ use podfit_world::{Kind, NamespaceIndex, World};
 use serde_json::{Value, json};
 
 use crate::connection::Connection;
-use crate::selection::Reference;
+use crate::reference::Reference;
 
 #[derive(clap::Args)]
 pub struct Workloads {

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 
-use podfit_api::need::NEEDS_ROOM;
+use podfit_api::annotations::NEEDS_ROOM;
 use podfit_cluster::watch::{Event, Need, Source, Watch};
 use podfit_cluster::{Cache, Change, Kind, Runtime, Stale};
 use podfit_node_groups::Cluster;

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::comparison::window;
 use crate::connection::Connection;
 use crate::horizontal::{Autoscaler, Autoscalers};
-use crate::selection::Reference;
+use crate::reference::Reference;
 
 /// The metadata keys under which triggers take their target for one replica.
 const TARGET_KEYS: [&str; 7] =

@@ -119,9 +119,10 @@ fn results_table(report: &Report<'_>) -> String {
         }
         let counts = results::disruptions(savings.cost).into_iter().filter(|(_, number)| *number > 0);
         let counts: Vec<_> = counts.map(|(noun, number)| count(number as usize, noun)).collect();
-        let since = results::day(savings).map(|day| format!("<span>since {day}</span>")).unwrap_or_default();
-        let (saved, counts) = (amounts(savings.saved()), counts.join(", "));
-        format!("<tr class=\"{class}\"><th>{name}<td>{saved}<td>{possible}<td>{since} {counts}\n")
+        let since = results::day(savings).map(|day| format!(" <span>since {day}</span>")).unwrap_or_default();
+        let cost = if counts.is_empty() { String::new() } else { counts.join(", ") + &since };
+        let saved = amounts(savings.saved());
+        format!("<tr class=\"{class}\"><th>{name}<td>{saved}<td>{possible}<td class=\"cost\">{cost}\n")
     };
     let weight = |savings: &Savings| report.worth(savings.saved()).abs() + report.worth(savings.possible()).abs();
     let mut namespaces: Vec<_> =

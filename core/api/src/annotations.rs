@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::need::NEEDS_ROOM;
-use crate::vpa::ResourceList;
+use crate::resource_list::ResourceList;
 use crate::{Amount, ByResource, Resource, Windows, duration};
 
 pub const PREFIX: &str = "podfit.io/";
@@ -33,6 +32,8 @@ pub const UPDATER_STATE: &str = "podfit.io/updater-state";
 pub const KNOWN_SIZES: &str = "podfit.io/known-sizes";
 /// On a VPA: those of the updater's flags that bear on its plans, so that the plugin can foresee them.
 pub const UPDATER_FLAGS: &str = "podfit.io/updater-flags";
+/// On a VPA: see [`crate::need::Need`].
+pub const NEEDS_ROOM: &str = "podfit.io/needs-room";
 /// On a VPA: see [`crate::tally::Tally`].
 pub const TALLY: &str = "podfit.io/tally";
 /// On a VPA under the adaptive model: see [`Baselines`].

@@ -11,6 +11,7 @@ pub mod keda;
 mod labels;
 pub mod need;
 mod quantity;
+mod resource_list;
 pub mod slim;
 pub mod tally;
 pub mod vpa;

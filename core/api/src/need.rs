@@ -7,13 +7,12 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::annotations::NEEDS_ROOM;
 use crate::duration::{after, elapsed};
 use crate::slim::{Node, Pod, Taint};
 use crate::vpa::Vpa;
 use crate::{Amount, ByResource, Quantity, Resource};
 
-/// On a VPA: its [`Need`], as JSON.
-pub const NEEDS_ROOM: &str = "podfit.io/needs-room";
 /// The ConfigMap, in podfit's namespace, that holds the [`Offer`].
 pub const OFFER_CONFIG_MAP: &str = "podfit-node-groups";
 /// The key in that ConfigMap.

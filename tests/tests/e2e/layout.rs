@@ -37,12 +37,19 @@ fn imports_go_down_and_no_program_imports_another() {
         }
         let forbidden: &[&str] = match folder.as_str() {
             "io/net" | "io/triggers" => &["kube", "podfit-cluster"],
-            "cli" => &["podfit-triggers"],
             _ if layer(folder) == 0 => &["tokio", "hyper", "sled"],
             _ => &[],
         };
         assert!(!imports.iter().any(|it| forbidden.contains(&it.as_str())), "{name} imports one of {forbidden:?}");
     }
+}
+
+#[test]
+fn the_plugin_builds_no_trigger_client() {
+    let tree = ["tree", "--locked", "--package=podfit-cli", "--edges=normal", "--prefix=none"];
+    let tree = run(Command::new(env!("CARGO")).current_dir(repository()).args(tree));
+    let clients = ["aws-sigv4", "mysql_common", "postgres-protocol", "redis", "tonic"];
+    assert_eq!(tree.lines().find(|line| clients.iter().any(|client| line.starts_with(client))), None);
 }
 
 #[test]

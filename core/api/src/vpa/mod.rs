@@ -10,6 +10,7 @@ pub use status::*;
 pub use validation::*;
 
 use crate::annotations::Tuning;
+pub use crate::resource_list::ResourceList;
 use crate::{Amount, Resource};
 
 static NO_POLICY: ContainerPolicy = ContainerPolicy {

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use jiff::Timestamp;
-use podfit_api::annotations::{KNOWN_SIZES, TALLY, UPDATER_STATE};
-use podfit_api::need::{NEEDS_ROOM, Need};
+use podfit_api::annotations::{KNOWN_SIZES, NEEDS_ROOM, TALLY, UPDATER_STATE};
+use podfit_api::need::Need;
 use podfit_api::slim::Pod;
 use podfit_api::tally::Tally;
 use podfit_api::vpa::Vpa;
