@@ -12,9 +12,9 @@ metadata:
   name: podfit-webhook
   namespace: podfit
   labels:
-    app.kubernetes.io/name: podfit
     app.kubernetes.io/component: webhook
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/name: podfit
+    app.kubernetes.io/version: 0.1.0
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
@@ -29,9 +29,9 @@ metadata:
   name: podfit-recommender
   namespace: podfit
   labels:
-    app.kubernetes.io/name: podfit
     app.kubernetes.io/component: recommender
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/name: podfit
+    app.kubernetes.io/version: 0.1.0
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -39,9 +39,9 @@ metadata:
   name: podfit-updater
   namespace: podfit
   labels:
-    app.kubernetes.io/name: podfit
     app.kubernetes.io/component: updater
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/name: podfit
+    app.kubernetes.io/version: 0.1.0
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -49,9 +49,9 @@ metadata:
   name: podfit-webhook
   namespace: podfit
   labels:
-    app.kubernetes.io/name: podfit
     app.kubernetes.io/component: webhook
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/name: podfit
+    app.kubernetes.io/version: 0.1.0
 ---
 # The webhook fills this. With the right to create Secrets, it could get a token for any account in the namespace.
 apiVersion: v1
@@ -59,11 +59,19 @@ kind: Secret
 metadata:
   name: podfit-webhook-certs
   namespace: podfit
+  labels:
+    app.kubernetes.io/component: webhook
+    app.kubernetes.io/name: podfit
+    app.kubernetes.io/version: 0.1.0
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: podfit-recommender
+  labels:
+    app.kubernetes.io/component: recommender
+    app.kubernetes.io/name: podfit
+    app.kubernetes.io/version: 0.1.0
 rules:
   - apiGroups: [""]
     resources: [pods, replicationcontrollers]
@@ -77,9 +85,10 @@ rules:
   - apiGroups: ["*"]
     resources: ["*/scale"]
     verbs: [get]
+  # `create` and `delete` are for the VPAs that the label podfit.io/auto-vpa asks for.
   - apiGroups: [autoscaling.k8s.io]
     resources: [verticalpodautoscalers]
-    verbs: [get, list, watch, patch]
+    verbs: [get, list, watch, patch, create, delete]
   - apiGroups: [autoscaling.k8s.io]
     resources: [verticalpodautoscalers/status]
     verbs: [get, patch]
@@ -93,7 +102,7 @@ rules:
     resources: ["*"]
     verbs: [get, list]
   - apiGroups: [""]
-    resources: [nodes]
+    resources: [namespaces, nodes]
     verbs: [list, watch]
   - apiGroups: [autoscaling]
     resources: [horizontalpodautoscalers]
@@ -109,6 +118,10 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: podfit-updater
+  labels:
+    app.kubernetes.io/component: updater
+    app.kubernetes.io/name: podfit
+    app.kubernetes.io/version: 0.1.0
 rules:
   - apiGroups: [""]
     resources: [pods, replicationcontrollers]
@@ -140,6 +153,13 @@ rules:
   - apiGroups: [""]
     resources: [limitranges, namespaces, nodes, resourcequotas]
     verbs: [list, watch]
+  # To know which nodes a pod's volumes can follow it to.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims, persistentvolumes]
+    verbs: [list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [csidrivers, csinodes, storageclasses, volumeattachments]
+    verbs: [list, watch]
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list, watch]
@@ -160,6 +180,10 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: podfit-webhook
+  labels:
+    app.kubernetes.io/component: webhook
+    app.kubernetes.io/name: podfit
+    app.kubernetes.io/version: 0.1.0
 rules:
   - apiGroups: [""]
     resources: [pods, replicationcontrollers]
@@ -190,12 +214,22 @@ rules:
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
     resourceNames: [vpa-webhook-config]
-    verbs: [get, create, patch]
+    verbs: [get, create, patch, delete]
+  # The webhook makes this role the owner of its registration, so that the two are deleted together. OpenShift lets an
+  # account set an object's owner only if it may also delete the object.
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterroles]
+    resourceNames: [podfit-webhook]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   name: podfit-recommender
+  labels:
+    app.kubernetes.io/component: recommender
+    app.kubernetes.io/name: podfit
+    app.kubernetes.io/version: 0.1.0
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: podfit-recommender}
 subjects:
   - {kind: ServiceAccount, name: podfit-recommender, namespace: podfit}
@@ -204,6 +238,10 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   name: podfit-updater
+  labels:
+    app.kubernetes.io/component: updater
+    app.kubernetes.io/name: podfit
+    app.kubernetes.io/version: 0.1.0
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: podfit-updater}
 subjects:
   - {kind: ServiceAccount, name: podfit-updater, namespace: podfit}
@@ -212,6 +250,10 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   name: podfit-webhook
+  labels:
+    app.kubernetes.io/component: webhook
+    app.kubernetes.io/name: podfit
+    app.kubernetes.io/version: 0.1.0
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: podfit-webhook}
 subjects:
   - {kind: ServiceAccount, name: podfit-webhook, namespace: podfit}
@@ -222,9 +264,9 @@ metadata:
   name: podfit-recommender
   namespace: podfit
   labels:
-    app.kubernetes.io/name: podfit
     app.kubernetes.io/component: recommender
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/name: podfit
+    app.kubernetes.io/version: 0.1.0
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
@@ -240,9 +282,9 @@ metadata:
   name: podfit-updater
   namespace: podfit
   labels:
-    app.kubernetes.io/name: podfit
     app.kubernetes.io/component: updater
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/name: podfit
+    app.kubernetes.io/version: 0.1.0
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
@@ -251,6 +293,10 @@ rules:
     resources: [leases]
     resourceNames: [vpa-updater]
     verbs: [get, patch, update]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [podfit-node-groups]
+    verbs: [list, watch]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [vpa-admission-controller]
@@ -262,9 +308,9 @@ metadata:
   name: podfit-webhook
   namespace: podfit
   labels:
-    app.kubernetes.io/name: podfit
     app.kubernetes.io/component: webhook
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/name: podfit
+    app.kubernetes.io/version: 0.1.0
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
@@ -273,6 +319,10 @@ rules:
     resources: [leases]
     resourceNames: [vpa-admission-controller]
     verbs: [get, patch, update]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [podfit-node-groups]
+    verbs: [list, watch]
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [podfit-webhook-certs]
@@ -283,6 +333,10 @@ kind: RoleBinding
 metadata:
   name: podfit-recommender
   namespace: podfit
+  labels:
+    app.kubernetes.io/component: recommender
+    app.kubernetes.io/name: podfit
+    app.kubernetes.io/version: 0.1.0
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: podfit-recommender}
 subjects:
   - {kind: ServiceAccount, name: podfit-recommender, namespace: podfit}
@@ -292,6 +346,10 @@ kind: RoleBinding
 metadata:
   name: podfit-updater
   namespace: podfit
+  labels:
+    app.kubernetes.io/component: updater
+    app.kubernetes.io/name: podfit
+    app.kubernetes.io/version: 0.1.0
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: podfit-updater}
 subjects:
   - {kind: ServiceAccount, name: podfit-updater, namespace: podfit}
@@ -301,6 +359,10 @@ kind: RoleBinding
 metadata:
   name: podfit-webhook
   namespace: podfit
+  labels:
+    app.kubernetes.io/component: webhook
+    app.kubernetes.io/name: podfit
+    app.kubernetes.io/version: 0.1.0
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: podfit-webhook}
 subjects:
   - {kind: ServiceAccount, name: podfit-webhook, namespace: podfit}
@@ -311,9 +373,9 @@ metadata:
   name: podfit-webhook
   namespace: podfit
   labels:
-    app.kubernetes.io/name: podfit
     app.kubernetes.io/component: webhook
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/name: podfit
+    app.kubernetes.io/version: 0.1.0
 spec:
   selector:
     app.kubernetes.io/name: podfit
@@ -327,9 +389,9 @@ metadata:
   name: podfit-recommender
   namespace: podfit
   labels:
-    app.kubernetes.io/name: podfit
     app.kubernetes.io/component: recommender
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/name: podfit
+    app.kubernetes.io/version: 0.1.0
 spec:
   replicas: 1
   strategy: {type: RollingUpdate, rollingUpdate: {maxUnavailable: 0, maxSurge: 1}}
@@ -340,27 +402,28 @@ spec:
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: podfit
         app.kubernetes.io/component: recommender
-        app.kubernetes.io/version: "0.1.0"
+        app.kubernetes.io/name: podfit
+        app.kubernetes.io/version: 0.1.0
         podfit.io/skip-webhook: "true"
     spec:
       serviceAccountName: podfit-recommender
       enableServiceLinks: false
       securityContext:
+        fsGroup: 65532
+        runAsGroup: 65532
         runAsNonRoot: true
         runAsUser: 65532
-        runAsGroup: 65532
-        fsGroup: 65532
-        seccompProfile: {type: RuntimeDefault}
+        seccompProfile:
+          type: RuntimeDefault
       topologySpreadConstraints:
-        - topologyKey: kubernetes.io/hostname
-          maxSkew: 1
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
+        - labelSelector:
             matchLabels:
-              app.kubernetes.io/name: podfit
               app.kubernetes.io/component: recommender
+              app.kubernetes.io/name: podfit
+          maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
       containers:
         - name: recommender
           image: "podfit:0.1.0"
@@ -389,8 +452,10 @@ spec:
               memory: 128Mi
           securityContext:
             allowPrivilegeEscalation: false
+            capabilities:
+              drop:
+              - ALL
             readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
           terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:
             - mountPath: /data
@@ -405,9 +470,9 @@ metadata:
   name: podfit-updater
   namespace: podfit
   labels:
-    app.kubernetes.io/name: podfit
     app.kubernetes.io/component: updater
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/name: podfit
+    app.kubernetes.io/version: 0.1.0
 spec:
   replicas: 1
   strategy: {type: RollingUpdate, rollingUpdate: {maxUnavailable: 0, maxSurge: 1}}
@@ -418,27 +483,28 @@ spec:
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: podfit
         app.kubernetes.io/component: updater
-        app.kubernetes.io/version: "0.1.0"
+        app.kubernetes.io/name: podfit
+        app.kubernetes.io/version: 0.1.0
         podfit.io/skip-webhook: "true"
     spec:
       serviceAccountName: podfit-updater
       enableServiceLinks: false
       securityContext:
+        fsGroup: 65532
+        runAsGroup: 65532
         runAsNonRoot: true
         runAsUser: 65532
-        runAsGroup: 65532
-        fsGroup: 65532
-        seccompProfile: {type: RuntimeDefault}
+        seccompProfile:
+          type: RuntimeDefault
       topologySpreadConstraints:
-        - topologyKey: kubernetes.io/hostname
-          maxSkew: 1
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
+        - labelSelector:
             matchLabels:
-              app.kubernetes.io/name: podfit
               app.kubernetes.io/component: updater
+              app.kubernetes.io/name: podfit
+          maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
       containers:
         - name: updater
           image: "podfit:0.1.0"
@@ -466,8 +532,10 @@ spec:
               memory: 64Mi
           securityContext:
             allowPrivilegeEscalation: false
+            capabilities:
+              drop:
+              - ALL
             readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
           terminationMessagePolicy: FallbackToLogsOnError
 ---
 apiVersion: apps/v1
@@ -476,9 +544,9 @@ metadata:
   name: podfit-webhook
   namespace: podfit
   labels:
-    app.kubernetes.io/name: podfit
     app.kubernetes.io/component: webhook
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/name: podfit
+    app.kubernetes.io/version: 0.1.0
 spec:
   replicas: 2
   strategy: {type: RollingUpdate, rollingUpdate: {maxUnavailable: 0, maxSurge: 1}}
@@ -489,27 +557,28 @@ spec:
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: podfit
         app.kubernetes.io/component: webhook
-        app.kubernetes.io/version: "0.1.0"
+        app.kubernetes.io/name: podfit
+        app.kubernetes.io/version: 0.1.0
         podfit.io/skip-webhook: "true"
     spec:
       serviceAccountName: podfit-webhook
       enableServiceLinks: false
       securityContext:
+        fsGroup: 65532
+        runAsGroup: 65532
         runAsNonRoot: true
         runAsUser: 65532
-        runAsGroup: 65532
-        fsGroup: 65532
-        seccompProfile: {type: RuntimeDefault}
+        seccompProfile:
+          type: RuntimeDefault
       topologySpreadConstraints:
-        - topologyKey: kubernetes.io/hostname
-          maxSkew: 1
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
+        - labelSelector:
             matchLabels:
-              app.kubernetes.io/name: podfit
               app.kubernetes.io/component: webhook
+              app.kubernetes.io/name: podfit
+          maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
       containers:
         - name: webhook
           image: "podfit:0.1.0"
@@ -519,6 +588,7 @@ spec:
             - --address=:8944
             - "--port=8000"
             - "--webhook-service=podfit-webhook"
+            - "--registration-owner=podfit-webhook"
           env:
             - {name: NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
           ports:
@@ -542,8 +612,10 @@ spec:
               memory: 64Mi
           securityContext:
             allowPrivilegeEscalation: false
+            capabilities:
+              drop:
+              - ALL
             readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
           terminationMessagePolicy: FallbackToLogsOnError
 ---
 # The webhook writes its own registration. This entry has it deleted on uninstall, once nothing can write it again.

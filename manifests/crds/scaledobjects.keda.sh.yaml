@@ -178,7 +178,7 @@ spec:
                     - scalingModifiers
                     type: string
                   failureThreshold:
-                    description: How many failures in a row are borne first.
+                    description: How many failures in a row are allowed before the fallback applies.
                     format: int32
                     type: integer
                   replicas:
@@ -224,7 +224,7 @@ spec:
                     description: Default `Deployment`.
                     type: string
                   name:
-                    description: Its name.
+                    description: The name of the workload.
                     type: string
                 required:
                 - name

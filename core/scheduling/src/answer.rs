@@ -77,6 +77,8 @@ pub enum Cause {
     ImmediateVolume,
     /// A disk that is not attached through a CSI volume.
     InTreeDisk,
+    /// It conflicts with a pod that is nominated to the node, in a way that the scheduler does not always check.
+    NominatedPod,
 }
 
 /// A node, and the CPU and memory that it has for one pod.
@@ -162,6 +164,7 @@ impl fmt::Display for Cause {
             Self::StaticVolume(claim) => write!(f, "claim {claim} needs an existing volume that matches it"),
             Self::StorageCapacity(driver) => write!(f, "{driver} may have no capacity for a new volume"),
             Self::ImmediateVolume => f.write_str("the provisioner chooses where the pod's ephemeral volume will be"),
+            Self::NominatedPod => f.write_str("it conflicts with a pod that is nominated to the node"),
             Self::InTreeDisk => f.write_str("a disk that is not a CSI volume may be in use, or count against a limit"),
         }
     }

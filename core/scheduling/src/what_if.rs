@@ -138,14 +138,18 @@ impl<'w> WhatIf<'w> {
         let check = self.check(request);
         let mut unfit = Unfit::default();
         let mut passed = Vec::new();
+        let mut unknown = None;
         for node in self.overlay.nodes_or_only(only) {
             match check.all(node, &self.nominated(&check, node)) {
                 Ok(doubt) => passed.push((doubt.is_some(), Reverse(free_share(&check, node)), node)),
+                // The scheduler skips these two filters if no bound pod makes them necessary.
+                Err(Rule::OthersAntiAffinity(_) | Rule::ClaimInUse(_)) if check.all(node, &[]).is_ok() => {
+                    unknown = Some(Cause::NominatedPod);
+                }
                 Err(rule) => *unfit.rules.entry(rule).or_default() += 1,
             }
         }
         passed.sort_by_key(|(has_doubt, free_share, _)| (*has_doubt, *free_share));
-        let mut unknown = None;
         for (_, _, node) in passed {
             match self.after_waiting_pods(&check, node) {
                 Ok(None) => return Fit::Yes(node.meta.name.clone()),

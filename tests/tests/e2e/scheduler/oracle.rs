@@ -33,6 +33,7 @@ fn the_model_never_disagrees_with_the_scheduler() {
     }
     eprintln!("{score:#?}");
     assert!(score.disagreements.is_empty(), "the model and the scheduler disagree");
+    assert!(score.changed_scenes.len() <= seeds.len() / 5, "too many scenes changed");
     let cases = seeds.len() * CASES_PER_SCENE as usize;
     assert!(score.pods["yes"] > cases / 5 && score.pods["no"] > cases / 5, "the cases are too much alike");
     assert!(score.pods.get("unknown").is_none_or(|unknown| *unknown < cases / 10), "too many answers are unknown");
@@ -45,13 +46,22 @@ struct Score {
     /// Its answers for a pod and one node of the pod's scene, with the kind of rule or cause.
     nodes: BTreeMap<String, usize>,
     disagreements: Vec<String>,
+    /// The seeds of the scenes that changed while they were judged, and are left out.
+    changed_scenes: Vec<u64>,
 }
 
 fn run_batch(seeds: &[u64], score: &mut Score) {
     let cluster = judge::start_cluster();
     scene::create_shared_objects(&cluster);
     let scenes: Vec<_> = seeds.iter().map(|seed| Scene::create(&cluster, *seed, CASES_PER_SCENE)).collect();
+    let nominated = judge::nominated_pods(&cluster);
     let accepted = judge::accepted_nodes(&cluster);
+    // Now and then the scheduler clears a nomination. It has then judged that scene's cases on two different clusters.
+    let cleared = &nominated - &judge::nominated_pods(&cluster);
+    let (changed, scenes): (Vec<_>, Vec<_>) =
+        seeds.iter().zip(scenes).partition(|(seed, _)| cleared.iter().any(|pod| pod.starts_with(&format!("s{seed}-"))));
+    let scenes: Vec<_> = scenes.into_iter().map(|(_, scene)| scene).collect();
+    score.changed_scenes.extend(changed.into_iter().map(|(seed, _)| seed));
 
     let kinds = [Kind::Namespace, Kind::Node, Kind::Pod].into_iter().chain(Kind::storage());
     let objects: Objects =

@@ -65,6 +65,12 @@ pub fn accepted_nodes(cluster: &Cluster) -> Accepted {
     accepted
 }
 
+/// The names of the pods that are nominated to a node.
+pub fn nominated_pods(cluster: &Cluster) -> BTreeSet<String> {
+    let pods = list(cluster, Kind::Pod).into_iter().filter(|pod| pod["status"]["nominatedNodeName"].is_string());
+    pods.map(|pod| pod.name().to_owned()).collect()
+}
+
 /// The objects of a kind in all namespaces.
 pub fn list(cluster: &Cluster, kind: Kind) -> Vec<Value> {
     let (_, version, plural) = kind.names();

@@ -209,13 +209,18 @@ fn create_neighbour(cluster: &Cluster, dice: &mut Dice, palette: &Palette, name:
         return;
     }
     pod["spec"]["nodeName"] = node.into();
-    create_pod(cluster, pod);
+    let stored = create_pod(cluster, pod);
     if dice.chance(10) {
         api.delete("pod", name);
     } else if dice.chance(8) {
         set_status(json!({ "phase": dice.pick(&["Succeeded", "Failed"]) }));
     } else if dice.chance(25) {
-        let mut size = || json!({ "cpu": dice.pick(&["100m", "1", "2"]), "memory": dice.pick(&["128Mi", "3Gi"]) });
+        // A kubelet also reports the resources that cannot be resized.
+        let requests = &stored.container("app")["resources"]["requests"];
+        let mut size = || {
+            let resized = json!({ "cpu": dice.pick(&["100m", "1", "2"]), "memory": dice.pick(&["128Mi", "3Gi"]) });
+            merge(requests.clone(), resized)
+        };
         let app = json!({ "name": "app", "resources": { "requests": size() }, "allocatedResources": size() });
         let reason = dice.pick(&["Deferred", "Infeasible"]);
         let condition = json!({ "type": "PodResizePending", "status": "True", "reason": reason });
