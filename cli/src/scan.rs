@@ -38,7 +38,7 @@ const CONCURRENCY: usize = 4;
 pub struct Args {
     #[command(flatten)]
     workloads: Workloads,
-    /// A Prometheus server with cAdvisor's metrics. http://NAME.NAMESPACE.svc:PORT is reached through the API server
+    /// A Prometheus server with cAdvisor's metrics. The host NAME.NAMESPACE.svc is reached through the API server
     #[arg(long, value_name = "URL")]
     prometheus: String,
     /// patches are as from `suggest --resources`, and html is the page of `report`

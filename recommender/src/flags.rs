@@ -71,7 +71,7 @@ pub struct HistoryFlags {
     /// "prometheus" also reads earlier usage from there. Checkpoints are read and written either way
     #[arg(long, value_name = "KIND", default_value = "checkpoint", value_parser = ["checkpoint", "prometheus", ""], hide_possible_values = true)]
     storage: String,
-    /// Read earlier usage from this server; with --storage=prometheus alone, from http://prometheus.monitoring.svc
+    /// Read earlier usage from this server; with --storage=prometheus alone, from `http://prometheus.monitoring.svc`
     #[arg(long, value_name = "URL")]
     prometheus_address: Option<String>,
     /// The time between searches for checkpoints that have no VPA
