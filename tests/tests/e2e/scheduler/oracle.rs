@@ -54,6 +54,11 @@ fn run_batch(seeds: &[u64], score: &mut Score) {
     let cluster = judge::start_cluster();
     scene::create_shared_objects(&cluster);
     let scenes: Vec<_> = seeds.iter().map(|seed| Scene::create(&cluster, *seed, CASES_PER_SCENE)).collect();
+    // The model gets the cluster that the scheduler starts from.
+    let kinds = [Kind::Namespace, Kind::Node, Kind::Pod].into_iter().chain(Kind::storage());
+    let objects: Objects =
+        kinds.flat_map(|kind| judge::list(&cluster, kind).into_iter().map(move |object| (kind, object))).collect();
+
     let nominated = judge::nominated_pods(&cluster);
     let accepted = judge::accepted_nodes(&cluster);
     // Now and then the scheduler clears a nomination. It has then judged that scene's cases on two different clusters.
@@ -63,9 +68,6 @@ fn run_batch(seeds: &[u64], score: &mut Score) {
     let scenes: Vec<_> = scenes.into_iter().map(|(_, scene)| scene).collect();
     score.changed_scenes.extend(changed.into_iter().map(|(seed, _)| seed));
 
-    let kinds = [Kind::Namespace, Kind::Node, Kind::Pod].into_iter().chain(Kind::storage());
-    let objects: Objects =
-        kinds.flat_map(|kind| judge::list(&cluster, kind).into_iter().map(move |object| (kind, object))).collect();
     let mut world = world_of(&objects);
     let (partial_world, additions) = hold_back_some(&objects);
     let mut rebuilt = WhatIf::new(&partial_world);
