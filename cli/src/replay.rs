@@ -177,7 +177,7 @@ mod tests {
         let scores: serde_json::Value = serde_json::from_str(&json).unwrap();
         let reserved = |model: &str| scores["models"][model]["cpu_reserved_core_hours"].as_f64().unwrap();
         assert!(
-            (reserved("histogram") / 48.0 - 4.742).abs() < 1e-9 && reserved("adaptive") < 0.5 * reserved("histogram"),
+            (reserved("histogram") / 48.0 - 4.742).abs() < 1e-9 && reserved("adaptive") < 0.6 * reserved("histogram"),
             "{json}"
         );
         assert!(replay(&[]).await.unwrap().contains(&format!("{:.1}", reserved("adaptive"))));

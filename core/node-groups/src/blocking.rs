@@ -74,7 +74,7 @@ fn why_it_blocks(pod: &Pod, pass: &Pass<'_>) -> Option<String> {
         && !namespace.pdbs().any(|pdb| pdb.covers(&pod.meta.labels));
     let is_replica = matches!(&*owner.kind, "ReplicaSet" | "ReplicationController");
     if pod.runs_to_completion() {
-        Some(format!("runs to completion, and would lose its work; {REMEDY}"))
+        Some(format!("belongs to {owner}, runs to completion, and would lose its work; {REMEDY}"))
     } else if !is_workload_kind(&owner.kind) && settings.skip_nodes_with_custom_controller_pods {
         Some(format!("belongs to {owner}, which podfit does not know to replace it; {REMEDY}"))
     } else if is_workload_kind(&owner.kind) && replicas.is_none() {
