@@ -59,8 +59,10 @@ fn sigkills_of_the_updater_neither_repeat_an_eviction_nor_overdraw_the_budget() 
 
     let mut updater = ns.start("updater", &["--updater-interval=100ms"]);
     let mut random = StdRng::seed_from_u64(2);
-    wait("every pod to be replaced", || {
-        for _ in 0..4 {
+    // A kill between storing a wave and evicting costs a minute, so the kills must end.
+    let mut kills = 0..40;
+    wait_up_to(seconds(400), "every pod to be replaced", || {
+        for _ in kills.by_ref().take(4) {
             kill_at_random(&mut updater, &mut random, Duration::from_millis(300));
             let ready = ns.pods("web").iter().filter(|pod| pod.is("Ready")).count();
             assert!(ready >= 2, "only {ready} of 4 pods are Ready");
@@ -73,9 +75,11 @@ fn sigkills_of_the_updater_neither_repeat_an_eviction_nor_overdraw_the_budget() 
         }
         pods.len() == 4 && pods.iter().all(|pod| pod.request("app", "cpu") == Some(600))
     });
-    let evicted = ns.evictions();
-    assert_eq!(evicted.len(), 4, "{evicted:?}");
-    assert_eq!(evicted.iter().map(String::as_str).collect::<BTreeSet<_>>(), old.iter().map(Value::name).collect());
+    // The audit log may lack an eviction whose caller was killed during the call.
+    let mut not_yet_evicted: BTreeSet<_> = old.iter().map(Value::name).collect();
+    for name in ns.evictions() {
+        assert!(not_yet_evicted.remove(name.as_str()), "{name} is a replacement, or was evicted twice");
+    }
 }
 
 #[test]

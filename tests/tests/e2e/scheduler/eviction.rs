@@ -174,9 +174,20 @@ fn room_in_a_quota_is_claimed_across_workloads() {
     ns.apply(json!({ "apiVersion": "v1", "kind": "ResourceQuota", "metadata": { "name": "team" }, "spec": spec }));
     wait("the quota to be counted", || !ns.get("resourcequota", "team")["status"]["used"].is_null());
     let apps = eight_due_workloads(&ns);
-    let refusals = || ns.events("FailedCreate").into_iter().filter(|event| event.contains("exceeded quota")).count();
+    let enforce = |level: &str| {
+        let labels = json!({ "pod-security.kubernetes.io/enforce": level });
+        ns.patch("namespace", &ns.name, json!({ "metadata": { "labels": labels } }));
+    };
+    // While no replacement can come, only the claims keep the quota's room from being given away again.
+    let pod = sibling(&ns.pods(&apps[0])[0]);
+    enforce("restricted");
+    wait("new pods to be refused", || ns.dry_run(&pod).is_err());
     let updater = start_updater(&ns, &[]);
+    wait("an eviction", || !ns.evictions().is_empty());
+    updater.wait_passes(3);
+    // Each replacement claims at least 1706Mi, of the 3Gi that are free and the 1Gi that each eviction frees.
+    assert!(ns.evictions().len() <= 3, "{:?}", ns.evictions());
+
+    enforce("privileged");
     wait_until_settled(&ns, &updater, &apps);
-    assert!(!ns.evictions().is_empty());
-    assert_eq!(refusals(), 0);
 }

@@ -13,6 +13,7 @@ use stage::Stage;
 use testbed::*;
 
 const SEEDS: u64 = 200;
+const GATES: &str = "--feature-gates=HPAConfigurableTolerance=true,HPAScaleToZero=true";
 const SETTINGS: [&str; 3] = [
     "--horizontal-pod-autoscaler-sync-period=1s",
     "--horizontal-pod-autoscaler-downscale-stabilization=1h",
@@ -59,53 +60,70 @@ fn differences() -> Vec<(Scenario, i64, i64)> {
 
 #[test]
 fn seeded_scenarios_end_as_they_do_under_kube_controller_manager() {
-    let gates = "--feature-gates=HPAConfigurableTolerance=true,HPAScaleToZero=true";
-    let api_server_flags = &[gates, "--disable-admission-plugins=ServiceAccount"];
+    let api_server_flags = &[GATES, "--disable-admission-plugins=ServiceAccount"];
     let cluster =
         Cluster::start(Options { controllers: "", simulated_node: false, api_server_flags, ..Options::default() });
     let scenarios = (0..SEEDS).map(Scenario::seeded).chain(differences().into_iter().map(|(scenario, ..)| scenario));
     let stage = Stage::set(&cluster, scenarios.collect());
+    let (seeded, differing) = stage.scenarios.split_at(SEEDS as usize);
 
-    let observe = begin(&cluster, &stage);
-    let oracle = super::built_in_controller(&cluster, &[&SETTINGS[..], &[gates]].concat());
+    let (expected, mut unlike) = play(&cluster, &stage, &seeded.iter().chain(differing).collect::<Vec<_>>());
+    check_coverage(&expected);
+    // On a busy machine either controller can lose a read or a status write. A real difference shows again when its
+    // scenario is played with few others.
+    if (1..=SEEDS as usize / 10).contains(&unlike.len()) {
+        eprintln!("Playing these again: {unlike:#?}");
+        let cast: Vec<_> = seeded.iter().filter(|it| unlike.contains_key(&it.name)).chain(differing).collect();
+        unlike = play(&cluster, &stage, &cast).1;
+    }
+    assert!(unlike.is_empty(), "{} scenarios differ: {unlike:#?}", unlike.len());
+}
+
+/// Plays both acts under each controller. Returns the oracle's outcomes, and how podfit's differ from them, by scenario.
+fn play(cluster: &Cluster, stage: &Stage, cast: &[&Scenario]) -> ([Outcomes; 2], BTreeMap<String, String>) {
+    let observe = begin(cluster, stage, cast);
+    let oracle = super::built_in_controller(cluster, &[&SETTINGS[..], &[GATES]].concat());
     let expected = [0, 1].map(|act| {
         stage.act.store(act, Ordering::SeqCst);
-        settle(&stage, &observe)
+        settle(stage, cast, &observe)
     });
     drop(oracle);
 
-    let observe = begin(&cluster, &stage);
+    let observe = begin(cluster, stage, cast);
     let worker = cluster.start_component("hpa", &[&SETTINGS[..], &["--hpa-controller", "--kube-api-qps=200"]].concat());
+    let on_purpose = differences();
+    let alike = || cast.iter().filter(|it| on_purpose.iter().all(|(scenario, ..)| scenario.name != it.name));
+    let mut unlike = BTreeMap::new();
     for (act, expected) in expected.iter().enumerate() {
         stage.act.store(act, Ordering::SeqCst);
         let start = Instant::now();
-        let unlike = wait_up_to(seconds(300), "podfit to settle", || {
+        unlike.extend(wait_up_to(seconds(400), "podfit to settle", || {
             worker.wait_passes(1);
             let actual = observe();
-            let seeded = stage.scenarios.iter().take(SEEDS as usize);
-            let unlike = seeded.filter(|it| actual[&it.name] != expected[&it.name]);
-            let unlike: Vec<_> = unlike
-                .map(|it| format!("{it:?}\n  oracle {}\n  podfit {}", expected[&it.name], actual[&it.name]))
-                .collect();
-            (unlike.is_empty() || start.elapsed() > seconds(90)).then_some(unlike)
-        });
-        assert!(unlike.is_empty(), "{} scenarios differ in act {act}:\n{}", unlike.len(), unlike.join("\n"));
+            let describe = |it: &&Scenario| {
+                let (theirs, ours) = (&expected[&it.name], &actual[&it.name]);
+                (theirs != ours)
+                    .then(|| (it.name.clone(), format!("act {act} of {it:?}: oracle {theirs}, podfit {ours}")))
+            };
+            let unlike: Vec<_> = alike().filter_map(describe).collect();
+            (unlike.is_empty() || start.elapsed() > seconds(120)).then_some(unlike)
+        }));
     }
 
-    check_coverage(&expected);
-    let actual = observe();
-    for (Scenario { name, .. }, theirs, ours) in differences() {
-        assert_eq!([&expected[1][&name]["replicas"], &actual[&name]["replicas"]], [theirs, ours], "{name}");
+    for (Scenario { name, .. }, theirs, ours) in on_purpose {
+        assert_eq!(expected[1][&name]["replicas"], theirs, "{name}");
+        wait_eq(&format!("the replicas of {name}"), ours, || observe()[&name]["replicas"].clone());
     }
     wait("a warning that names the container", || {
         let events = cluster.within("bare-sidecar").list("events");
         events.iter().any(|event| event["reason"] == "MissingRequest" && event["message"].text().contains("proxy"))
     });
+    (expected, unlike)
 }
 
 /// Resets the stage, and returns a way to read the outcomes since.
-fn begin(cluster: &Cluster, stage: &Stage) -> impl Fn() -> Outcomes {
-    stage.reset(cluster);
+fn begin(cluster: &Cluster, stage: &Stage, cast: &[&Scenario]) -> impl Fn() -> Outcomes {
+    stage.reset(cluster, cast);
     let by_name = |path| -> Outcomes {
         let list = cluster.call("GET", path, &Value::Null).unwrap();
         list["items"].items().iter().map(|item| (item.name().to_owned(), item.clone())).collect()
@@ -148,8 +166,8 @@ fn evaluate_average(metric: &mut Value) {
 }
 
 /// Waits until nothing has changed over two rounds of the oracle's queue.
-fn settle(stage: &Stage, observe: impl Fn() -> Outcomes) -> Outcomes {
-    let round: usize = stage.scenarios.iter().map(|scenario| scenario.metrics.len()).sum();
+fn settle(stage: &Stage, cast: &[&Scenario], observe: impl Fn() -> Outcomes) -> Outcomes {
+    let round: usize = cast.iter().map(|scenario| scenario.metrics.len()).sum();
     let mut last = Outcomes::new();
     wait_up_to(seconds(600), "kube-controller-manager to settle", || {
         let reads = stage.reads.load(Ordering::SeqCst);

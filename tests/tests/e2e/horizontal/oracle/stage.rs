@@ -42,13 +42,16 @@ impl Stage {
         stage
     }
 
-    /// Gives every scenario its first replicas and a new HPA.
-    pub fn reset(&self, cluster: &Cluster) {
+    /// Gives every scenario its first replicas, and those of the cast a new HPA.
+    pub fn reset(&self, cluster: &Cluster, cast: &[&Scenario]) {
         self.act.store(0, Ordering::SeqCst);
         self.each(cluster, |api, scenario| {
             let Scenario { name, range, behavior, .. } = scenario;
             if api.call("DELETE", &api.path("hpa", name), &Value::Null).is_ok() {
                 api.patch("replicasets", name, json!({"spec": {"replicas": scenario.replicas}}));
+            }
+            if cast.iter().all(|member| member.name != *name) {
+                return;
             }
             let metrics: Vec<_> = scenario.metrics.iter().map(|metric| &metric.spec).collect();
             api.create(json!({"apiVersion": "autoscaling/v2", "kind": "HorizontalPodAutoscaler", "metadata": {"name": name}, "spec": {
