@@ -95,6 +95,15 @@ fn a_new_pod_gets_what_is_free_or_its_share_if_it_must_wait_for_room_anyway() {
 }
 
 #[test]
+fn a_quota_whose_status_lacks_a_pod_has_no_more_room_for_that() {
+    let mut scene = Scene::new("Recreate", 3, "1", "1Gi");
+    scene.recommend("1", "2560Mi");
+    scene.pods.iter_mut().for_each(|pod| pod.spec = resources("1", "1300Mi"));
+    quota_with(&mut scene, "5Gi", "2600Mi");
+    assert_eq!(scene.admitted().spec.readable(Memory), "1220Mi");
+}
+
+#[test]
 fn a_pod_is_not_evicted_if_its_replacement_would_start_small_beside_it() {
     let mut scene = Scene::new("Recreate", 3, "1", "1Gi");
     scene.recommend("1", "2560Mi");
