@@ -8,12 +8,14 @@ TEST_THREADS ?= 6
 FUZZ_SECONDS ?= 300
 
 IMAGE ?= podfit:0.1.0
+# `release` builds sooner, and its binaries need more memory.
+IMAGE_PROFILE ?= lto
 # Or podman, or buildah.
 BUILDER ?= docker
 BINARIES := podfit-recommender podfit-updater podfit-webhook podfit-hpa podfit-nodes kubectl-podfit
 HOST = $(shell rustc --print host-tuple)
 # Naming the target keeps the static linking away from build scripts and macros.
-BUILD_STATIC = RUSTFLAGS="-C target-feature=+crt-static" cargo build --locked --release --target $(HOST)
+BUILD_STATIC = RUSTFLAGS="-C target-feature=+crt-static" cargo build --locked --target $(HOST)
 
 include release/release.mk
 
@@ -44,13 +46,14 @@ test-node: build
 	tests/node/run.sh
 
 # Measures the binaries that the image ships. Its settings are in docs/performance.md.
-bench:
-	$(BUILD_STATIC) $(BINARIES:%=--bin %) --bin podfit-bench
-	tests/bench.sh target/$(HOST)/release/podfit-bench
+bench: image-files
+	$(BUILD_STATIC) --release --bin podfit-bench
+	install -D -t target/bench target/image/bin/* target/$(HOST)/release/podfit-bench
+	tests/bench.sh target/bench/podfit-bench
 
 # The recommender's memory and store over a simulated month of rollouts.
 bench-month:
-	$(BUILD_STATIC) --bin podfit-month
+	$(BUILD_STATIC) --release --bin podfit-month
 	target/$(HOST)/release/podfit-month
 
 # `make fuzz T=formula` runs one target. The limit on address space ends a run that would fill the machine's memory.
@@ -83,7 +86,7 @@ image: image-files
 	$(BUILDER) build --build-context files=target/image --tag $(IMAGE) .
 
 image-files:
-	$(BUILD_STATIC) $(BINARIES:%=--bin %)
+	$(BUILD_STATIC) --profile $(IMAGE_PROFILE) $(BINARIES:%=--bin %)
 	rm -rf target/image
-	install -D -t target/image/bin $(BINARIES:%=target/$(HOST)/release/%)
+	install -D -t target/image/bin $(BINARIES:%=target/$(HOST)/$(IMAGE_PROFILE)/%)
 	install -D -m 644 -t target/image/etc/ssl/certs /etc/ssl/certs/ca-certificates.crt

@@ -1,7 +1,7 @@
 //! podfit at Kubernetes' size limit, against a synthetic API server.
 //!
 //! The server copies one workload's objects, taken from the real cluster, under as many names as it is told. Its
-//! watches report nothing until they expire, and it forgets what is written to it.
+//! watches report nothing until they end, and it forgets what is written to it.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -9,12 +9,13 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::thread::sleep;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use axum::body::Body;
 use axum::extract::{Query, State};
 use axum::http::{Method, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
+use futures::StreamExt;
 use jiff::Timestamp;
 use testbed::*;
 use tokio::sync::Notify;
@@ -87,7 +88,11 @@ pub fn measure(load: &Load, label: &str, templates: &Arc<Templates>, workloads: 
         let name = |part| format!("vpa_{}_execution_latency_seconds_{part}", components[index].0);
         ["sum", "count"].map(|part| running[index].metric(&name(part), &[("step", "total")]))
     };
-    wait_up_to(seconds(120), "the first passes", || [0, 1].iter().all(|index| passes(*index)[1] > 0.0));
+    wait_up_to(seconds(120), "the first passes", || {
+        // A scrape has a line for each container, so a quick series of them would slow the pass down.
+        sleep(seconds(10));
+        [0, 1].iter().all(|index| passes(*index)[1] > 0.0)
+    });
     let first_passes = [0, 1].map(passes);
     server.resizes.store(0, Ordering::Relaxed);
     let window = watch(&load.cluster, &running.each_ref().map(|component| &**component), minutes);
@@ -113,13 +118,14 @@ async fn answer(
     Query(query): Query<HashMap<String, String>>,
 ) -> Response {
     if query.contains_key("watch") {
+        let span = query.get("timeoutSeconds").and_then(|text| text.parse().ok()).map_or(Duration::MAX, seconds);
         let expired = async move {
-            server.expiry.notified().await;
+            tokio::time::timeout(span, server.expiry.notified()).await.ok()?;
             let status =
                 json!({"kind": "Status", "status": "Failure", "reason": "Expired", "message": "", "code": 410});
-            Ok::<_, Infallible>(format!("{}\n", json!({"type": "ERROR", "object": status})))
+            Some(Ok::<_, Infallible>(format!("{}\n", json!({"type": "ERROR", "object": status}))))
         };
-        return Body::from_stream(futures::stream::once(expired)).into_response();
+        return Body::from_stream(futures::stream::once(expired).filter_map(std::future::ready)).into_response();
     }
     if uri.path() == "/version" {
         return json!({"major": "1", "minor": "34"}).to_string().into_response();

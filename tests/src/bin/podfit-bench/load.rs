@@ -1,4 +1,4 @@
-//! The cluster under measurement: Deployments of ten two-container pods, with noisy usage and two days of history.
+//! The cluster under measurement: Deployments of ten two-container pods, with noisy usage.
 
 use jiff::{SignedDuration, Timestamp};
 use testbed::*;
@@ -16,7 +16,7 @@ pub struct Load {
 }
 
 impl Load {
-    pub fn create(workloads: usize, namespaces: usize) -> Self {
+    pub fn create(workloads: usize, namespaces: usize, container: fn(&str) -> Value) -> Self {
         let cluster = Cluster::start(Options { controllers: "deployment,replicaset", ..Options::default() });
         cluster.add_node("large", "100000", "1000Ti", json!({}));
         let namespaces: Vec<_> = (0..namespaces).map(|index| cluster.namespace(&format!("team-{index}"))).collect();
@@ -26,7 +26,7 @@ impl Load {
         let load = Self { cluster, namespaces, workloads };
         for (ns, name) in load.each() {
             let spec = json!({"spec": {"template": {"spec": {"nodeName": "large"}}}});
-            ns.create(merge(deployment(&name, REPLICAS, &CONTAINERS.map(realistic_container)), spec));
+            ns.create(merge(deployment(&name, REPLICAS, &CONTAINERS.map(container)), spec));
         }
         for (ns, name) in load.each() {
             let ready = || ns.get("deployment", &name)["status"]["readyReplicas"] == REPLICAS;
@@ -40,17 +40,23 @@ impl Load {
         (0..self.workloads).map(|index| (&self.namespaces[index % self.namespaces.len()], format!("service-{index}")))
     }
 
-    /// Gives every workload a new VPA without a status, and the same history.
+    /// Gives every workload a new VPA without a status, and two days of history.
     pub fn reset_autoscalers(&self) {
+        self.reset_autoscalers_without_history();
+        for (ns, name) in self.each() {
+            for container in CONTAINERS {
+                ns.create(checkpoint(&name, container));
+            }
+        }
+    }
+
+    pub fn reset_autoscalers_without_history(&self) {
         for ns in &self.namespaces {
             ns.delete("vpa", "");
             ns.delete("vpacheckpoint", "");
         }
         for (ns, name) in self.each() {
             ns.create(vpa(&name, "InPlaceOrRecreate"));
-            for container in CONTAINERS {
-                ns.create(checkpoint(&name, container));
-            }
         }
     }
 
@@ -72,11 +78,16 @@ impl Load {
 }
 
 /// Its requests lie within the bounds that the history gives, so that the updater has nothing to do.
+pub fn small_container(name: &str) -> Value {
+    container(name, "150m", &format!("{MEMORY}Mi/{MEMORY}Mi"))
+}
+
+/// The same with variables and probes.
 pub fn realistic_container(name: &str) -> Value {
     let env = (0..8).map(|index| json!({"name": format!("SETTING_{index}"), "value": "https://service.example/path"}));
     let probe = json!({"httpGet": {"path": "/healthz", "port": 8080}});
     let details = json!({"env": env.collect::<Vec<_>>(), "livenessProbe": probe, "readinessProbe": probe});
-    merge(container(name, "150m", &format!("{MEMORY}Mi/{MEMORY}Mi")), details)
+    merge(small_container(name), details)
 }
 
 /// A cluster that starts no pods, for ScaledObjects whose replicas only need to be counted.

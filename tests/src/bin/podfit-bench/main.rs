@@ -3,6 +3,7 @@
 //! Settings come from the environment. docs/performance.md lists them.
 
 mod forecast;
+mod fresh;
 mod growth;
 mod horizontal;
 mod load;
@@ -19,7 +20,7 @@ use load::{Load, REPLICAS};
 use testbed::{Cluster, json};
 use vertical::Contender;
 
-const PARTS: &str = "vertical,horizontal,growth,nodes,triggers,forecast,scan";
+const PARTS: &str = "vertical,horizontal,growth,fresh,nodes,triggers,forecast,scan";
 
 /// Measurements by name, in the order to print them.
 #[derive(Default)]
@@ -40,6 +41,11 @@ fn main() {
     let (mut ours, mut theirs) = (Figures::default(), Figures::default());
     if parts.iter().any(|part| ["vertical", "horizontal", "growth"].contains(part)) {
         measure_under_load(&parts, minutes, &mut ours, &mut theirs);
+    }
+    if parts.contains(&"fresh") {
+        eprintln!("Creating the workloads of a fresh install");
+        let load = Load::create(setting("VPAS", 1000), 1, load::small_container);
+        compare(&mut ours, &mut theirs, |contender| fresh::measure(&load, contender));
     }
     if parts.contains(&"nodes") {
         nodes::measure(setting("NODES", 1000), minutes, &mut ours, &mut theirs);
@@ -68,15 +74,10 @@ fn main() {
 fn measure_under_load(parts: &[&str], minutes: u32, ours: &mut Figures, theirs: &mut Figures) {
     let (workloads, namespaces) = (setting("VPAS", 1000), setting("NAMESPACES", 100));
     eprintln!("Creating {workloads} workloads and {} pods in {namespaces} namespaces", workloads * REPLICAS);
-    let load = Load::create(workloads, namespaces);
+    let load = Load::create(workloads, namespaces, load::realistic_container);
     let templates = parts.contains(&"growth").then(|| growth::Templates::capture(&load));
     if parts.contains(&"vertical") {
-        if let Some(recommender) = peer_program("recommender") {
-            eprintln!("Measuring upstream's VPA");
-            *theirs = vertical::measure(&load, &Contender::Upstream(recommender.with_file_name("")), minutes);
-        }
-        eprintln!("Measuring podfit's VPA");
-        *ours = vertical::measure(&load, &Contender::Podfit, minutes);
+        compare(ours, theirs, |contender| vertical::measure(&load, contender, minutes));
     }
     if parts.contains(&"horizontal") {
         eprintln!("Measuring podfit-hpa and kube-controller-manager");
@@ -94,6 +95,16 @@ fn measure_under_load(parts: &[&str], minutes: u32, ours: &mut Figures, theirs: 
             ours.0.extend(growth::measure(&load, &label, templates, workloads, minutes).0);
         }
     }
+}
+
+/// Measures upstream's VPA, if it is there, and then podfit's.
+fn compare(ours: &mut Figures, theirs: &mut Figures, measure: impl Fn(&Contender) -> Figures) {
+    if let Some(recommender) = peer_program("recommender") {
+        eprintln!("Measuring upstream's VPA");
+        theirs.0.extend(measure(&Contender::Upstream(recommender.with_file_name(""))).0);
+    }
+    eprintln!("Measuring podfit's VPA");
+    ours.0.extend(measure(&Contender::Podfit).0);
 }
 
 /// One of upstream's programs, if the folder `PEER` has it.

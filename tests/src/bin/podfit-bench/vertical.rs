@@ -23,11 +23,18 @@ pub enum Contender {
     Upstream(PathBuf),
 }
 
+impl Contender {
+    /// Starts the recommender, the updater, and the webhook on this port.
+    pub fn start(&self, cluster: &Cluster, port: u16) -> [Process; 3] {
+        COMPONENTS.map(|component| Process::start(command(cluster, self, component, port)))
+    }
+}
+
 pub fn measure(load: &Load, contender: &Contender, minutes: u32) -> Figures {
     load.reset_autoscalers();
     let mut figures = Figures::default();
     let (start, port) = (Instant::now(), free_port());
-    let processes = COMPONENTS.map(|component| Process::start(command(&load.cluster, contender, component, port)));
+    let processes = contender.start(&load.cluster, port);
     wait_up_to(seconds(900), "recommendations", || load.is_recommended());
     figures.record("Seconds until every VPA has a recommendation", start.elapsed().as_secs_f64());
 
@@ -72,7 +79,8 @@ pub fn measure(load: &Load, contender: &Contender, minutes: u32) -> Figures {
     figures
 }
 
-fn itemise(figures: &mut Figures, name: &str, values: &[f64]) {
+/// Records the sum, and each component's part.
+pub fn itemise(figures: &mut Figures, name: &str, values: &[f64]) {
     figures.record(name, values.iter().sum());
     for (component, value) in COMPONENTS.iter().zip(values) {
         figures.record(&format!("{name}: {component}"), *value);
