@@ -33,6 +33,7 @@ pub fn watched_kinds() -> Kinds {
     Kinds {
         required: vec![Kind::Pod, Kind::Workload("Deployment"), Kind::Workload("ReplicaSet")],
         optional: vec![Kind::Workload("StatefulSet"), Kind::Workload("ReplicationController")],
+        ..Kinds::default()
     }
 }
 

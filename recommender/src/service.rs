@@ -116,6 +116,7 @@ impl Recommender {
         let kinds = Kinds {
             required: [Kind::Pod, Kind::Vpa, Kind::Node].into_iter().chain(workloads).collect(),
             optional: SCALERS.into_iter().chain([Kind::Namespace]).collect(),
+            ..Kinds::default()
         };
         let cache = Cache::watch(&runtime, &flags.scope, kinds, signals.clone().observer())?;
         metrics.show_savings(&runtime.metrics, cache.clone());

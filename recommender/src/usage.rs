@@ -79,6 +79,7 @@ fn cut(world: &World, targets: Vec<(&Key, Vec<&Pod>)>, scope: Option<&str>, limi
     all_pods().flat_map(|pod| pod.meta.labels.iter()).for_each(|label| *pods_by_label.entry(label).or_default() += 1);
 
     let mut batches = BTreeMap::<(Option<&str>, Option<&str>), Vec<Batch>>::new();
+    let mut batch_by_query = HashMap::new();
     for (key, pods) in targets {
         let shared = |(name, value): &(&str, &str)| pods.iter().all(|pod| pod.meta.labels.get(name) == Some(value));
         let labels = pods[0].meta.labels.iter().filter(|(_, value)| !value.is_empty()).filter(shared);
@@ -90,9 +91,8 @@ fn cut(world: &World, targets: Vec<(&Key, Vec<&Pod>)>, scope: Option<&str>, limi
         };
         let (name, value) = label.unzip();
         let group = batches.entry((namespace, name)).or_default();
-        let fetches_it = |batch: &Batch| value.is_none_or(|value| batch.values.contains(value));
         let has_room = |batch: &Batch| batch.pods + size <= limit && batch.values.len() < VALUES_PER_PIECE;
-        let index = group.iter().position(fetches_it).unwrap_or_else(|| {
+        let index = *batch_by_query.entry((namespace, label)).or_insert_with(|| {
             if !group.last().is_some_and(has_room) {
                 group.push(Batch::default());
             }

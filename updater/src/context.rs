@@ -40,7 +40,7 @@ impl Context {
             cache: Cache::watch_with_offer(
                 &runtime,
                 &flags.scope,
-                Kinds { required: REQUIRED.into(), optional },
+                Kinds { required: REQUIRED.into(), optional, ..Kinds::default() },
                 inbox.observer(),
             )?,
             events: Events::new(&runtime, "vpa-updater", flags.dry_run),

@@ -16,7 +16,7 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use podfit_certs::Keeper;
-use podfit_cluster::{Cache, Kind, Kinds, Runtime};
+use podfit_cluster::{Cache, Kind, Kinds, PodMemory, Runtime};
 
 use crate::admission::Admission;
 use crate::flags::Flags;
@@ -34,6 +34,7 @@ fn watched_kinds() -> Kinds {
     Kinds {
         required: Kind::pods_and_owners().chain([Kind::Vpa]).chain(limits).collect(),
         optional: vec![Kind::Hpa, Kind::ScaledObject],
+        pod_memory: PodMemory::Footprint,
     }
 }
 

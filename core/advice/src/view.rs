@@ -35,7 +35,7 @@ impl<'a> VpaView<'a> {
     pub fn new(world: &'a World, vpa: &'a Vpa, flags: &'a ModelFlags) -> Self {
         let (space, target) = (world.space(vpa.ns()), Owner::from(&vpa.spec.target_ref));
         let pods: Vec<_> = space.pods_of(&target).into_iter().map(|pod| &**pod).collect();
-        let winners = pods.iter().filter_map(|pod| space.vpa_for(pod)).map(|winner| winner.name());
+        let winners = pods.iter().copied().filter_map(space.winner_finder()).map(|winner| winner.name());
         Self {
             vpa,
             tuning: vpa.tuning(),

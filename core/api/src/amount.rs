@@ -4,40 +4,60 @@
 //! counts thousandths of a core or of a byte. What podfit itself chooses is always a whole millicore or byte.
 
 use std::fmt;
+use std::num::NonZeroU64;
 use std::ops::{Add, Index, IndexMut, Sub};
 
 use serde::{Deserialize, Serialize};
 
 /// Thousandths of a core or of a byte. Arithmetic saturates, at about 8 PiB.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Amount(i64);
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Amount(
+    /// Counted up from `i64::MIN`, which is left out. So an `Option<Amount>`, of which each container has several, is no
+    /// larger than an amount.
+    NonZeroU64,
+);
 
 impl Amount {
-    pub const ZERO: Self = Self(0);
-    pub const MAX: Self = Self(i64::MAX);
+    pub const ZERO: Self = Self::from_milli(0);
+    pub const MAX: Self = Self::from_milli(i64::MAX);
 
     pub const fn from_milli(milli: i64) -> Self {
-        Self(milli)
+        match NonZeroU64::new(milli.abs_diff(i64::MIN)) {
+            Some(above_least) => Self(above_least),
+            None => Self(NonZeroU64::MIN),
+        }
     }
 
     pub const fn milli(self) -> i64 {
-        self.0
+        i64::MIN.wrapping_add_unsigned(self.0.get())
     }
 
     /// `self × numerator / denominator`, rounded down. Dividing by zero gives [`Amount::MAX`].
     pub fn scale(self, numerator: i64, denominator: i64) -> Self {
-        let product = i128::from(self.0) * i128::from(numerator);
+        let product = i128::from(self.milli()) * i128::from(numerator);
         product.checked_div_euclid(denominator.into()).map_or(Self::MAX, Self::saturate)
     }
 
     /// As [`Amount::scale`], rounded up.
     pub fn scale_up(self, numerator: i64, denominator: i64) -> Self {
-        let product = i128::from(self.0) * i128::from(numerator);
+        let product = i128::from(self.milli()) * i128::from(numerator);
         (-product).checked_div_euclid(denominator.into()).map_or(Self::MAX, |quotient| Self::saturate(-quotient))
     }
 
     fn saturate(milli: i128) -> Self {
-        Self(milli.clamp(i64::MIN.into(), i64::MAX.into()) as i64)
+        Self::from_milli(milli.clamp(i64::MIN.into(), i64::MAX.into()) as i64)
+    }
+}
+
+impl Default for Amount {
+    fn default() -> Self {
+        Self::ZERO
+    }
+}
+
+impl fmt::Debug for Amount {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Amount").field(&self.milli()).finish()
     }
 }
 
@@ -45,7 +65,7 @@ impl Add for Amount {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
-        Self(self.0.saturating_add(other.0))
+        Self::from_milli(self.milli().saturating_add(other.milli()))
     }
 }
 
@@ -53,7 +73,7 @@ impl Sub for Amount {
     type Output = Self;
 
     fn sub(self, other: Self) -> Self {
-        Self(self.0.saturating_sub(other.0))
+        Self::from_milli(self.milli().saturating_sub(other.milli()))
     }
 }
 
@@ -89,24 +109,24 @@ impl Resource {
     /// The smallest step that podfit takes: a millicore or a byte.
     pub const fn grain(self) -> Amount {
         match self {
-            Self::Cpu => Amount(1),
-            Self::Memory => Amount(1000),
+            Self::Cpu => Amount::from_milli(1),
+            Self::Memory => Amount::from_milli(1000),
         }
     }
 
     /// So many millicores or bytes.
     pub const fn amount(self, whole: i64) -> Amount {
-        Amount(whole.saturating_mul(self.grain().0))
+        Amount::from_milli(whole.saturating_mul(self.grain().milli()))
     }
 
     /// The amount in millicores or bytes, rounded up as Kubernetes does.
     pub fn whole(self, amount: Amount) -> i64 {
-        amount.scale_up(1, self.grain().0).0
+        -(-amount.milli()).div_euclid(self.grain().milli())
     }
 
     /// Rounds down to a whole millicore or byte.
     pub fn floor(self, amount: Amount) -> Amount {
-        self.amount(amount.scale(1, self.grain().0).0)
+        self.amount(amount.milli().div_euclid(self.grain().milli()))
     }
 
     /// Rounds up to a whole millicore or byte.
@@ -116,14 +136,14 @@ impl Resource {
 
     /// The exact amount in Kubernetes' canonical spelling: `587m`, `2`, `1238659775`, `250Mi`.
     pub fn spell(self, amount: Amount) -> String {
-        if amount.0 % 1000 != 0 {
-            return format!("{}m", amount.0);
+        if amount.milli() % 1000 != 0 {
+            return format!("{}m", amount.milli());
         }
         let (base, suffixes) = match self {
             Self::Cpu => (1000, ["", "k", "M", "G", "T", "P"]),
             Self::Memory => (1024, ["", "Ki", "Mi", "Gi", "Ti", "Pi"]),
         };
-        let (mut value, mut step) = (amount.0 / 1000, 0);
+        let (mut value, mut step) = (amount.milli() / 1000, 0);
         while value != 0 && value % base == 0 && step + 1 < suffixes.len() {
             (value, step) = (value / base, step + 1);
         }
@@ -134,9 +154,9 @@ impl Resource {
     pub fn readable(self, amount: Amount) -> String {
         const MEBIBYTE: i64 = 1000 << 20;
         match self {
-            Self::Memory if amount.0.unsigned_abs() >= MEBIBYTE as u64 => {
-                let mebibytes = amount.scale_up(1, MEBIBYTE).0.min(i64::MAX / MEBIBYTE);
-                self.spell(Amount(mebibytes.saturating_mul(MEBIBYTE)))
+            Self::Memory if amount.milli().unsigned_abs() >= MEBIBYTE as u64 => {
+                let mebibytes = amount.scale_up(1, MEBIBYTE).milli().min(i64::MAX / MEBIBYTE);
+                self.spell(Amount::from_milli(mebibytes.saturating_mul(MEBIBYTE)))
             }
             _ => self.spell(amount),
         }
@@ -260,7 +280,19 @@ mod tests {
 
     #[test]
     fn scaling_rounds_as_asked_and_saturates() {
-        assert_eq!((Amount(10).scale(1, 3), Amount(10).scale_up(1, 3)), (Amount(3), Amount(4)));
-        assert_eq!((Amount::MAX.scale(3, 2), Amount(1).scale(1, 0)), (Amount::MAX, Amount::MAX));
+        assert_eq!(
+            (Amount::from_milli(10).scale(1, 3), Amount::from_milli(10).scale_up(1, 3)),
+            (Amount::from_milli(3), Amount::from_milli(4))
+        );
+        assert_eq!((Amount::MAX.scale(3, 2), Amount::from_milli(1).scale(1, 0)), (Amount::MAX, Amount::MAX));
+    }
+
+    #[test]
+    fn amounts_keep_their_value_and_order_and_an_option_of_one_is_no_larger() {
+        let values = [-i64::MAX, -1, 0, 1, i64::MAX];
+        let amounts = values.map(Amount::from_milli);
+        assert!(amounts.is_sorted() && amounts.map(Amount::milli) == values);
+        assert_eq!(Amount::from_milli(i64::MIN), amounts[0]);
+        assert_eq!(size_of::<Option<Amount>>(), size_of::<i64>());
     }
 }

@@ -17,14 +17,20 @@ pub struct QuantityError(String);
 /// A quantity as it was written, with its value. Two are equal when their values are.
 #[derive(Clone, Debug)]
 pub struct Quantity {
-    text: Box<str>,
+    /// `None` for the plain spelling, which nearly every figure of a recommendation has.
+    text: Option<Box<str>>,
     amount: Amount,
 }
 
 impl Quantity {
     /// The amount in its canonical spelling.
     pub fn new(resource: Resource, amount: Amount) -> Self {
-        Self { text: resource.spell(amount).into(), amount }
+        Self::spelt(&resource.spell(amount), amount)
+    }
+
+    fn spelt(text: &str, amount: Amount) -> Self {
+        let plain = Self { text: None, amount };
+        if plain.to_string() == text { plain } else { Self { text: Some(text.into()), amount } }
     }
 
     /// The value, rounded away from zero to a thousandth.
@@ -39,7 +45,7 @@ impl Quantity {
 
     /// Whether it is a whole number of millicores or bytes.
     pub fn is_whole(&self, resource: Resource) -> bool {
-        evaluate(&self.text).is_some_and(|value| !value.rounded) && resource.floor(self.amount) == self.amount
+        evaluate(&self.to_string()).is_some_and(|value| !value.rounded) && resource.floor(self.amount) == self.amount
     }
 }
 
@@ -53,7 +59,11 @@ impl Eq for Quantity {}
 
 impl fmt::Display for Quantity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.text)
+        match (&self.text, self.amount.milli()) {
+            (Some(text), _) => f.write_str(text),
+            (None, milli) if milli % 1000 == 0 => write!(f, "{}", milli / 1000),
+            (None, milli) => write!(f, "{milli}m"),
+        }
     }
 }
 
@@ -61,7 +71,7 @@ impl FromStr for Quantity {
     type Err = QuantityError;
 
     fn from_str(text: &str) -> Result<Self, QuantityError> {
-        Ok(Self { amount: text.parse()?, text: text.trim().into() })
+        Ok(Self::spelt(text.trim(), text.parse()?))
     }
 }
 
@@ -161,7 +171,7 @@ impl<'de> Deserialize<'de> for Amount {
 
 impl Serialize for Quantity {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(&self.text)
+        serializer.collect_str(self)
     }
 }
 

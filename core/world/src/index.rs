@@ -2,7 +2,8 @@
 
 use std::borrow::Borrow;
 use std::cmp::Ordering;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, HashMap};
 use std::hash::Hash;
 use std::sync::Arc;
 
@@ -41,8 +42,9 @@ impl<T> Index<T> {
 }
 
 /// Pods grouped by a key, each group in the order of namespace and name. Adding or removing one takes logarithmic time.
+/// One that is added several times, as a footprint is, counts that often.
 #[derive(Debug)]
-pub(crate) struct Groups<K, P>(HashMap<K, BTreeSet<ByName<P>>>);
+pub(crate) struct Groups<K, P>(HashMap<K, BTreeMap<ByName<P>, u32>>);
 
 impl<K, P> Default for Groups<K, P> {
     fn default() -> Self {
@@ -55,7 +57,12 @@ impl<K: Eq + Hash, P: Borrow<Pod>> Groups<K, P> {
     where
         K: Borrow<Q>,
     {
-        self.0.get(key).into_iter().flatten().map(|pod| &pod.0)
+        self.0.get(key).into_iter().flatten().flat_map(|(pod, count)| std::iter::repeat_n(&pod.0, *count as usize))
+    }
+
+    /// The same, with each footprint once.
+    pub fn distinct(&self, key: &K) -> impl Iterator<Item = &Arc<P>> + use<'_, K, P> {
+        self.0.get(key).into_iter().flat_map(BTreeMap::keys).map(|pod| &pod.0)
     }
 
     pub fn keys(&self) -> impl Iterator<Item = &K> {
@@ -63,7 +70,7 @@ impl<K: Eq + Hash, P: Borrow<Pod>> Groups<K, P> {
     }
 
     pub fn add(&mut self, key: K, pod: Arc<P>) {
-        self.0.entry(key).or_default().replace(ByName(pod));
+        *self.0.entry(key).or_default().entry(ByName(pod)).or_default() += 1;
     }
 
     pub fn remove<Q: Eq + Hash + ?Sized>(&mut self, key: &Q, pod: &Arc<P>)
@@ -71,21 +78,26 @@ impl<K: Eq + Hash, P: Borrow<Pod>> Groups<K, P> {
         K: Borrow<Q>,
     {
         let Some(pods) = self.0.get_mut(key) else { return };
-        pods.remove(&ByName(pod.clone()));
+        if let Entry::Occupied(mut count) = pods.entry(ByName(pod.clone())) {
+            *count.get_mut() -= 1;
+            if *count.get() == 0 {
+                count.remove();
+            }
+        }
         if pods.is_empty() {
             self.0.remove(key);
         }
     }
 }
 
-/// Orders pods by their own names, so that a set needs no copy of them.
+/// Orders pods by their own names, so that a set needs no copy of them. Footprints have no name, and go by address.
 #[derive(Debug)]
 struct ByName<P>(Arc<P>);
 
 impl<P: Borrow<Pod>> ByName<P> {
-    fn key(&self) -> (&str, &str) {
+    fn key(&self) -> (&str, &str, *const P) {
         let pod: &Pod = (*self.0).borrow();
-        (&pod.meta.namespace, &pod.meta.name)
+        (&pod.meta.namespace, &pod.meta.name, Arc::as_ptr(&self.0))
     }
 }
 

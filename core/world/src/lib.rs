@@ -5,6 +5,7 @@
 //! this pod belong to? It does no I/O.
 
 mod compat;
+mod footprint;
 mod index;
 mod key;
 mod load;
@@ -19,6 +20,7 @@ use std::sync::{Arc, LazyLock};
 
 #[allow(deprecated)]
 pub use compat::{Space, is_resident};
+pub use footprint::PodMemory;
 pub use key::VpaKey;
 use load::Loads;
 pub use load::{Load, is_node_bound, occupied, occupied_node};
@@ -39,9 +41,15 @@ pub struct World {
     scheduling: SchedulingIndex,
     storage: StorageIndex,
     offer: Option<Offer>,
+    pod_memory: PodMemory,
 }
 
 impl World {
+    /// An empty world. The default keeps pods whole.
+    pub fn keeping(pod_memory: PodMemory) -> Self {
+        Self { pod_memory, ..Self::default() }
+    }
+
     /// One namespace's objects; an empty set if it has none.
     pub fn space(&self, namespace: &str) -> &NamespaceIndex {
         static EMPTY: LazyLock<NamespaceIndex> = LazyLock::new(NamespaceIndex::default);
@@ -150,9 +158,14 @@ impl World {
     }
 
     fn apply_pod(&mut self, pod: Pod, details: Option<PodDetails>) -> Change {
+        let name = pod.meta.name.clone();
+        let pod = match self.pod_memory {
+            PodMemory::Whole => pod,
+            PodMemory::Footprint => footprint::of(pod),
+        };
         let space = self.space_mut(&pod.meta.namespace);
         let sibling = space.sibling_of(&pod).cloned();
-        let change = space.apply(Object::Pod(pod));
+        let change = space.apply_pod(name, pod);
         if let Change::Pod { old, new: Some(new) } = &change {
             if let Some(old) = old {
                 self.loads.remove(old);

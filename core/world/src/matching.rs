@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use podfit_api::Selector;
-use podfit_api::slim::{Owner, Pod, api_group, is_workload_kind};
+use podfit_api::slim::{Meta, Owner, Pod, api_group, is_workload_kind};
 use podfit_api::vpa::{UpdateMode, Vpa};
 
 use crate::namespace::NamespaceIndex;
@@ -58,12 +58,13 @@ impl NamespaceIndex {
     /// The oldest wins, then the first by name. One that is Off and has no boost only watches, so it comes after those
     /// that act. One whose custom target cannot be read is left out.
     pub fn vpas_for(&self, pod: &Pod) -> Vec<&Arc<Vpa>> {
-        let itself = Owner::new("Pod", &pod.meta.name);
         let by_owner = self.owners(pod).filter(|owner| self.custom_selector(owner).is_none());
         let by_selector =
             self.scales.keys().filter(|target| self.custom_selector(target).is_some() && self.belongs(pod, target));
         let mut vpas: Vec<_> = by_owner.chain(by_selector).flat_map(|target| self.vpas_by_target.get(target)).collect();
-        vpas.extend(self.vpas_by_target.get(&itself));
+        if self.pod_targets > 0 {
+            vpas.extend(self.vpas_by_target.get(&Owner::new("Pod", &pod.meta.name)));
+        }
         // A built-in owner that is missing has only not been seen yet: its first pod can be admitted before a watch
         // brings it.
         vpas.retain(|vpa| {
@@ -81,6 +82,18 @@ impl NamespaceIndex {
         self.vpas_for(pod).first().copied()
     }
 
+    /// [`Self::vpa_for`] for one pod after another. It is quick for a pod of the same template as the one before.
+    pub fn winner_finder<'a>(&'a self) -> impl FnMut(&'a Pod) -> Option<&'a Arc<Vpa>> {
+        let mut last: Option<(&Meta, Option<&Arc<Vpa>>)> = None;
+        move |pod| {
+            let Meta { owner, custom_owner, labels, .. } = &pod.meta;
+            let is_alike =
+                |other: &Meta| other.owner == *owner && other.custom_owner == *custom_owner && other.labels == *labels;
+            last.take_if(|(other, _)| self.pod_targets > 0 || !is_alike(other));
+            last.get_or_insert_with(|| (&pod.meta, self.vpa_for(pod))).1
+        }
+    }
+
     /// The pods of the VPA's target that no other VPA wins, finished and terminating ones included. A VPA that has a
     /// [fault in its target](Self::target_fault) has none.
     pub fn pods_won_by(&self, vpa: &Vpa) -> Vec<&Arc<Pod>> {
@@ -88,7 +101,8 @@ impl NamespaceIndex {
             return Vec::new();
         }
         let mut pods = self.pods_of(&Owner::from(&vpa.spec.target_ref));
-        pods.retain(|pod| self.vpa_for(pod).is_some_and(|winner| winner.name() == vpa.name()));
+        let mut winner_of = self.winner_finder();
+        pods.retain(|&pod| winner_of(pod).is_some_and(|winner| winner.name() == vpa.name()));
         pods
     }
 

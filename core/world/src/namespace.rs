@@ -9,6 +9,9 @@ use podfit_api::vpa::Vpa;
 use crate::index::{Groups, Index};
 use crate::object::{Change, Kind, Object};
 
+/// How many of its siblings a pod is compared with, to find a footprint that it can share. Footprints come first.
+const FOOTPRINTS_COMPARED: usize = 4;
+
 #[derive(Debug, Default)]
 pub struct NamespaceIndex {
     namespace: Option<Namespace>,
@@ -21,6 +24,8 @@ pub struct NamespaceIndex {
     pub(crate) scales: HashMap<Owner, Result<Workload, String>>,
     vpas: BTreeMap<Box<str>, Arc<Vpa>>,
     pub(crate) vpas_by_target: Index<Arc<Vpa>>,
+    /// How many of the VPAs target a bare pod.
+    pub(crate) pod_targets: usize,
     unreadable_vpas: BTreeMap<Box<str>, (Meta, String)>,
     limit_ranges: BTreeMap<Box<str>, LimitRange>,
     quotas: BTreeMap<Box<str>, Quota>,
@@ -125,6 +130,7 @@ impl NamespaceIndex {
             Object::Vpa(vpa) => {
                 // The new one is indexed first, so that an edit does not forget the target's scale.
                 self.vpas_by_target.add(&Owner::from(&vpa.spec.target_ref), vpa.clone());
+                self.pod_targets += usize::from(vpa.spec.target_ref.kind == "Pod");
                 let old = self.remove_vpa(&name);
                 self.vpas.insert(name, vpa.clone());
                 return Change::Vpa { old, new: Some(vpa) };
@@ -200,7 +206,7 @@ impl NamespaceIndex {
         self.pods_by_owner.get(pod.meta.parent()?).next()
     }
 
-    fn apply_pod(&mut self, name: Box<str>, mut pod: Pod) -> Change {
+    pub(crate) fn apply_pod(&mut self, name: Box<str>, mut pod: Pod) -> Change {
         if let Some(sibling) = self.sibling_of(&pod) {
             pod.share_with(sibling);
             if pod.meta.custom_owner == sibling.meta.custom_owner {
@@ -208,7 +214,8 @@ impl NamespaceIndex {
             }
         }
         let old = self.remove_pod(&name);
-        let pod = Arc::new(pod);
+        let equal = self.pods_by_owner.distinct(parent_or_none(&pod)).take(FOOTPRINTS_COMPARED).find(|it| ***it == pod);
+        let pod = equal.cloned().unwrap_or_else(|| Arc::new(pod));
         self.pods_by_owner.add(parent_or_none(&pod).clone(), pod.clone());
         self.pods.insert(name, pod.clone());
         Change::Pod { old, new: Some(pod) }
@@ -223,6 +230,7 @@ impl NamespaceIndex {
     fn remove_vpa(&mut self, name: &str) -> Option<Arc<Vpa>> {
         self.unreadable_vpas.remove(name);
         let vpa = self.vpas.remove(name)?;
+        self.pod_targets -= usize::from(vpa.spec.target_ref.kind == "Pod");
         let target = Owner::from(&vpa.spec.target_ref);
         self.vpas_by_target.remove(&target, |other| Arc::ptr_eq(other, &vpa));
         if self.vpas_by_target.get(&target).is_empty() {

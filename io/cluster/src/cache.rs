@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use jiff::Timestamp;
-use podfit_world::{Change, Kind, World};
+use podfit_world::{Change, Kind, PodMemory, World};
 use tokio::sync::watch;
 
 use self::store::{Observer, Store};
@@ -28,6 +28,7 @@ pub struct Kinds {
     pub required: Vec<Kind>,
     /// The binary works without these. A decision that reads one asks [`Cache::check`] first.
     pub optional: Vec<Kind>,
+    pub pod_memory: PodMemory,
 }
 
 #[derive(Clone)]
@@ -70,7 +71,7 @@ impl Cache {
         scope.check()?;
         let gate = runtime.health.gate("filling the caches");
         let detailed = kinds.required.iter().chain(&kinds.optional).any(|kind| matches!(kind, Kind::Storage(_)));
-        let store = Arc::new(Store::new(scope.clone(), detailed, observer));
+        let store = Arc::new(Store::new(World::keeping(kinds.pod_memory), scope.clone(), detailed, observer));
         let offer = offer_namespace.map(|namespace| {
             let store = store.clone();
             offer::source(&namespace).start(runtime, Need::Optional, move |event| store.handle_offer(&namespace, event))
@@ -109,7 +110,7 @@ impl Cache {
         kinds: impl IntoIterator<Item = Kind>,
         observer: impl Fn(&World, &Change) + Send + Sync + 'static,
     ) -> anyhow::Result<Self> {
-        Self::watch(runtime, scope, Kinds { required: kinds.into_iter().collect(), optional: Vec::new() }, observer)
+        Self::watch(runtime, scope, Kinds { required: kinds.into_iter().collect(), ..Kinds::default() }, observer)
     }
 
     /// Where objects of a kind come from.

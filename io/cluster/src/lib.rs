@@ -30,7 +30,7 @@ pub use failure::{Failure, cause, is_rbac_refusal, status_code};
 pub use health::{Gate, Health};
 pub use leader::{Leader, Term};
 pub use name::is_object_name;
-pub use podfit_world::{Change, Kind, NamespaceIndex, World};
+pub use podfit_world::{Change, Kind, NamespaceIndex, PodMemory, World};
 pub use runtime::{Runtime, listen_addresses, run};
 pub use status::{annotate_vpa, annotate_vpa_all, patch_status};
 pub use watch::Stale;

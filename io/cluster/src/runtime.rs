@@ -50,8 +50,9 @@ pub fn run<F: clap::Parser + AsRef<Common>>(
         tracing::warn!("--{name} means nothing to podfit and is ignored");
     }
 
-    // The work is light and mostly waiting. A thread for each core of a large node would only cost memory.
-    let threads = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
+    // The work is light and mostly waiting. Further threads would cost memory: the allocator keeps a heap for each, and
+    // a relist on one thread cannot use the room that it frees in another's.
+    let threads = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
     let outcome = threads.context("cannot start threads").and_then(|threads| {
         let outcome = threads.block_on(async {
             let runtime = Runtime::start(flags.as_ref()).await?;

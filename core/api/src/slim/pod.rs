@@ -390,18 +390,20 @@ impl Pod {
 
     /// The class that it would have with these resources, by place in `containers`.
     pub fn qos_with(&self, resources: impl Fn(usize) -> Resources) -> Qos {
-        let blocks: Vec<_> = if self.traits.resources == Resources::default() {
-            (0..self.containers.len()).map(resources).collect()
-        } else {
-            vec![self.traits.resources]
+        let class = |block: Resources| {
+            if Resource::ALL.iter().all(|&r| block.request(r) == Amount::ZERO && block.limit(r).is_none()) {
+                Qos::BestEffort
+            } else if Resource::ALL.iter().all(|&r| block.limit(r) == Some(block.request(r))) {
+                Qos::Guaranteed
+            } else {
+                Qos::Burstable
+            }
         };
-        let mut pairs = blocks.iter().flat_map(|block| Resource::ALL.map(|r| (block.request(r), block.limit(r))));
-        if pairs.clone().all(|(request, limit)| request == Amount::ZERO && limit.is_none()) {
-            Qos::BestEffort
-        } else if pairs.all(|(request, limit)| limit == Some(request)) {
-            Qos::Guaranteed
-        } else {
-            Qos::Burstable
+        if self.traits.resources != Resources::default() {
+            return class(self.traits.resources);
         }
+        let mut classes = (0..self.containers.len()).map(resources).map(class);
+        let first = classes.next().unwrap_or(Qos::BestEffort);
+        if first != Qos::Burstable && classes.all(|other| other == first) { first } else { Qos::Burstable }
     }
 }

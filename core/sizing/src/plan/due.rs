@@ -128,7 +128,7 @@ impl Planner<'_> {
             let floor = floors
                 .find(|floor| floor.is_above(old, resource) && (is_worthwhile || !floor.is_above(new, resource)))?;
             if floor.cap != Cap::RolledBack {
-                return Some(Due { cause: Cause::BelowFloor, why: floor.rule, grows: true, distance: 0.0 });
+                return Some(Due { cause: Cause::BelowFloor, why: floor.rule.into(), grows: true, distance: 0.0 });
             }
             let failure = record.failures.iter().rfind(|failure| failure.resource == resource)?;
             let is_hurt = pod.ready_since().is_none() || *failure.pod == *pod.meta.name;

@@ -131,6 +131,7 @@ impl<'a> Planner<'a> {
 
     /// Nothing is learned from a view that may be out of date, and nothing is changed.
     fn hold_all(mut self, pods: &[&'a Arc<Pod>], hold: &Hold) -> Plan {
+        self.plan.awaits_watch = true;
         let cases: Vec<_> =
             pods.iter().filter(|pod| pod.is_live()).map(|pod| self.assess(pod, Turn::Follows)).collect();
         self.plan.capped = self.capped(&cases);

@@ -37,6 +37,8 @@ pub struct Plan {
     pub restores: bool,
     /// Whether a fresh sample of memory use could change the plan.
     pub wants_usage: bool,
+    /// Whether the pods could not be judged, because a watch is behind.
+    pub awaits_watch: bool,
     /// How often CPU use must be read, if any CPU limit is lowered.
     pub cpu_interval: Option<Duration>,
     /// When to plan again, if that cannot wait for the next pass.

@@ -2,6 +2,7 @@
 //!
 //! Each rule gives a [`Floor`]. New pods, resizes and the check before an eviction all use the same floors.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use podfit_api::duration::{elapsed, readable};
@@ -19,11 +20,11 @@ use crate::trial::Record;
 const PAGE_CACHE_WAIT: Duration = Duration::from_secs(6 * 3600);
 
 /// The least that one resource of a container may have, by one rule.
-pub(crate) struct Floor {
+pub(crate) struct Floor<'a> {
     pub cap: Cap,
     pub request: Option<Amount>,
     pub limit: Option<Amount>,
-    pub rule: String,
+    pub rule: Cow<'a, str>,
 }
 
 /// The container for which floors are wanted.
@@ -35,12 +36,12 @@ pub(crate) enum Subject {
     Running { usage: Option<Amount>, turn: Turn },
 }
 
-impl Floor {
-    fn on_limit(cap: Cap, limit: Amount, rule: impl Into<String>) -> Self {
+impl<'a> Floor<'a> {
+    fn on_limit(cap: Cap, limit: Amount, rule: impl Into<Cow<'a, str>>) -> Self {
         Self { cap, request: None, limit: Some(limit), rule: rule.into() }
     }
 
-    fn on_both(cap: Cap, size: &Resources, resource: Resource, rule: impl Into<String>) -> Self {
+    fn on_both(cap: Cap, size: &Resources, resource: Resource, rule: impl Into<Cow<'a, str>>) -> Self {
         Self { cap, request: size.requests[resource], limit: size.limit(resource), rule: rule.into() }
     }
 
@@ -53,7 +54,13 @@ impl Floor {
 
 impl Sizer<'_> {
     /// All floors of one resource of a container. Of two that are equally high, the earlier one is named as the reason.
-    pub(crate) fn floors(&self, pod: &Pod, container: &Container, resource: Resource, subject: Subject) -> Vec<Floor> {
+    pub(crate) fn floors(
+        &self,
+        pod: &Pod,
+        container: &Container,
+        resource: Resource,
+        subject: Subject,
+    ) -> Vec<Floor<'_>> {
         let record = self.record(pod, container);
         let had = match subject {
             Subject::New => self.ranges.with_defaults(record.template),
@@ -88,7 +95,7 @@ impl Sizer<'_> {
     }
 
     /// The floors that do not depend on what a pod has now. A running pod that is below one of them is due for a change.
-    pub(crate) fn lasting_floors(&self, record: &Record, container: &Container, resource: Resource) -> Vec<Floor> {
+    pub(crate) fn lasting_floors(&self, record: &Record, container: &Container, resource: Resource) -> Vec<Floor<'_>> {
         let mut floors = Vec::new();
         for failure in record.failures.iter().filter(|failure| failure.resource == resource) {
             let rule = format!("{}; it keeps {} until its image or template changes", failure.cause(), failure.floor());
@@ -120,7 +127,7 @@ impl Sizer<'_> {
     }
 
     /// `highest` is the limit that the container is known to work with, or its template's if that is more.
-    fn heap_floor(&self, heap: Heap, highest: Amount, template: Amount) -> Option<Floor> {
+    fn heap_floor(&self, heap: Heap, highest: Amount, template: Amount) -> Option<Floor<'_>> {
         let allow = "set podfit.io/shrink-heap to lower the limit anyway";
         let (limit, rule) = match heap {
             Heap::Fixed(setting, size) => {
@@ -143,7 +150,7 @@ impl Sizer<'_> {
         resource: Resource,
         limit: Amount,
         subject: Subject,
-    ) -> Option<Floor> {
+    ) -> Option<Floor<'_>> {
         let period = self.known.trial_period();
         if period.is_zero() || !self.known.is_managed(self.now) {
             return None;
@@ -167,12 +174,13 @@ impl Sizer<'_> {
             Subject::Running { turn: Turn::Leads, .. } => half(limit).max(half(passed)).min(limit),
             Subject::Running { turn: Turn::Follows, .. } => half(limit).max(passed).min(limit),
         };
-        let rule =
-            format!("a limit falls by at most half at a step, and one pod tries each step for {}", readable(period));
+        let rule = self.trial_rule.get_or_init(|| {
+            format!("a limit falls by at most half at a step, and one pod tries each step for {}", readable(period))
+        });
         Some(Floor::on_limit(Cap::OnTrial, least, rule))
     }
 
-    fn page_cache_floor(&self, pod: &Pod, limit: Amount) -> Option<Floor> {
+    fn page_cache_floor(&self, pod: &Pod, limit: Amount) -> Option<Floor<'_>> {
         let refused_at = pod.last_resize.as_ref()?.memory_refused_at?;
         let rule = "the kubelet refused a lower limit, since it counts the page cache as used";
         (elapsed(refused_at, self.now) < PAGE_CACHE_WAIT).then(|| Floor::on_limit(Cap::PageCache, limit, rule))
@@ -195,6 +203,9 @@ impl Sizer<'_> {
             floor.cap != Cap::RecentOomKill
                 || (!matches!(purpose, Purpose::Replace) && floor.request <= Some(slot.most))
         });
+        if floors.is_empty() {
+            return;
+        }
         floors.sort_by_key(|floor| std::cmp::Reverse(floor.limit));
 
         // A new pod goes by its template's class, which an earlier sizing may have changed.
@@ -223,7 +234,7 @@ impl Sizer<'_> {
             let raised_limit = floor.limit.is_some_and(|limit| slot.hold_limit(limit));
             let raised_request = request.is_some_and(|request| slot.hold_request(request));
             if raised_limit || raised_request {
-                size.note(slot.index, resource, floor.cap, floor.rule);
+                size.note(slot.index, resource, floor.cap, floor.rule.into());
             }
         }
     }
@@ -236,7 +247,7 @@ impl Sizer<'_> {
     }
 }
 
-fn memory_use_floor(limit: Amount, usage: Option<Amount>) -> Floor {
+fn memory_use_floor(limit: Amount, usage: Option<Amount>) -> Floor<'static> {
     match usage {
         Some(usage) => {
             let headroom = Resource::Memory.ceil(usage.scale_up(115, 100));

@@ -1,6 +1,7 @@
 //! The view of one VPA from which its pods are sized.
 
 use std::borrow::Cow;
+use std::cell::OnceCell;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
@@ -42,6 +43,8 @@ pub struct Sizer<'a> {
     killed_with: HashMap<&'a str, Resources>,
     pub(super) ranges: Ranges,
     pub(super) quotas: Quotas<'a>,
+    /// The words of the floor that nearly every limit has. They are put together once for all pods.
+    pub(super) trial_rule: OnceCell<String>,
 }
 
 impl<'a> Sizer<'a> {
@@ -79,6 +82,7 @@ impl<'a> Sizer<'a> {
             killed_with,
             ranges: Ranges::of(space),
             quotas: Quotas::of(space, &target, &pods),
+            trial_rule: OnceCell::new(),
             target,
             pods,
         }

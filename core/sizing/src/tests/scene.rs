@@ -10,7 +10,7 @@ use podfit_api::duration::after;
 use podfit_api::slim::Pod;
 use podfit_api::vpa::Vpa;
 use podfit_api::{Amount, Resource, Resources};
-use podfit_world::{Kind, Object, World};
+use podfit_world::{Kind, Object, PodMemory, World};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -103,6 +103,8 @@ struct Served {
 pub struct Scene {
     pub now: Timestamp,
     pub world: World,
+    /// The same objects as the webhook keeps them.
+    webhook_world: World,
     pub settings: Settings,
     pub update: UpdateSettings,
     pub fleet: SharedState,
@@ -142,6 +144,7 @@ impl Scene {
         let mut scene = Self {
             now: "2027-01-04T12:00:00Z".parse().unwrap(),
             world: World::default(),
+            webhook_world: World::keeping(PodMemory::Footprint),
             settings: Settings::default(),
             update: UpdateSettings { trial_period: Duration::ZERO, ..UpdateSettings::default() },
             fleet: SharedState::default(),
@@ -173,13 +176,17 @@ impl Scene {
     pub fn put(&mut self, kind: &str, name: &str, json: Value) {
         let key = (kind.to_owned(), name.to_owned());
         if self.objects.get(&key) != Some(&json) {
-            self.world.apply(parse(kind, name, json.clone()));
+            let object = parse(kind, name, json.clone());
+            self.webhook_world.apply(object.clone());
+            self.world.apply(object);
             self.objects.insert(key, json);
         }
     }
 
     pub fn remove(&mut self, kind: &str, name: &str) {
-        self.world.remove(Kind::named(kind).unwrap(), "ns", name);
+        for world in [&mut self.world, &mut self.webhook_world] {
+            world.remove(Kind::named(kind).unwrap(), "ns", name);
+        }
         self.objects.remove(&(kind.into(), name.into()));
     }
 
@@ -386,7 +393,8 @@ impl Scene {
         let vpa = self.observe();
         let mut json = self.json(&pod, self.now);
         json["status"] = json!({});
-        let admission = admit(&self.world, &vpa, &Pod::deserialize(json).unwrap(), &self.settings, self.now);
+        self.webhook_world.set_offer(self.world.offer().cloned());
+        let admission = admit(&self.webhook_world, &vpa, &Pod::deserialize(json).unwrap(), &self.settings, self.now);
         pod.annotations.extend(admission.annotations);
         pod.spec = admission.resources.first().map_or(pod.spec, |(_, resources)| *resources);
         pod

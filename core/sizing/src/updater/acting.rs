@@ -32,7 +32,7 @@ impl Updater {
         let mut slots = WRITE_SLOTS.saturating_sub(self.writes_under_way);
         let Some(track) = self.tracks.get_mut(key) else { return };
         track.state = plan.ledger.clone();
-        track.is_holding = plan.hold().is_some();
+        track.is_holding = plan.hold().is_some() || plan.awaits_watch;
         let mut is_left_over = false;
         for (pod, step) in plan.steps.iter().filter(|(_, step)| step.is_action()) {
             if slots == 0 && !skips_queue(step) {

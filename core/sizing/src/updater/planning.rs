@@ -74,7 +74,8 @@ impl Updater {
             Event::AnnotationRemoved(key, annotation) => self.forget_annotation(&key, annotation),
             Event::Stale(kinds) => {
                 if self.shared.stale.iter().any(|kind| !kinds.contains(kind)) {
-                    self.dirty.extend(world.vpas().map(|vpa| VpaKey::from(&**vpa)));
+                    let holding = self.tracks.iter().filter(|(_, track)| track.is_holding);
+                    self.dirty.extend(holding.map(|(key, _)| key.clone()));
                 }
                 self.shared.stale = kinds;
             }
@@ -148,7 +149,7 @@ impl Updater {
             self.calls.push(Call::Forgotten(key.clone()));
         }
         let (Some(vpa), Some(kubernetes_minor)) = (vpa, self.kubernetes_minor) else { return };
-        let track = self.tracks.entry(key.clone()).or_insert_with(|| new_track(vpa, &self.config.flags));
+        let track = self.tracks.entry(key.clone()).or_insert_with(|| new_track(vpa, &self.config.flags).into());
         // A change follows when the custom target's scale has been read.
         let target = &vpa.spec.target_ref;
         if !target.is_built_in() && world.space(&key.namespace).scale(&target.into()).is_none() {

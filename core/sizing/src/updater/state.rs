@@ -34,7 +34,7 @@ pub struct Config {
 pub struct Updater {
     pub(super) config: Config,
     pub(super) shared: SharedState,
-    pub(super) tracks: HashMap<VpaKey, Track>,
+    pub(super) tracks: HashMap<VpaKey, Box<Track>>,
     /// The VPAs to plan now, at a time, and when a slot is free.
     pub(super) dirty: BTreeSet<VpaKey>,
     pub(super) timers: BTreeSet<(Timestamp, VpaKey)>,

@@ -24,8 +24,8 @@ pub struct Store {
 }
 
 impl Store {
-    pub fn new(scope: Scope, detailed: bool, observer: Box<Observer>) -> Self {
-        Self { world: RwLock::default(), scope, detailed, observer, new_target: Notify::new() }
+    pub fn new(world: World, scope: Scope, detailed: bool, observer: Box<Observer>) -> Self {
+        Self { world: RwLock::new(world), scope, detailed, observer, new_target: Notify::new() }
     }
 
     pub fn read(&self) -> RwLockReadGuard<'_, World> {
