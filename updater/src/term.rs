@@ -30,6 +30,7 @@ struct Term<'a> {
     calls: FuturesUnordered<LocalBoxFuture<'a, Event>>,
     reports: HashMap<VpaKey, Report>,
     stale: Vec<Kind>,
+    pass_began: Instant,
 }
 
 /// Acts until it is told to stop, and then lets the calls under way end.
@@ -37,8 +38,14 @@ pub async fn lead(context: &Context) {
     let Context { runtime, inbox, flags, cache, .. } = context;
     inbox.take();
     let updater = Updater::new(context.config.clone(), &cache.read(), Timestamp::now());
-    let mut term =
-        Term { context, updater, calls: FuturesUnordered::new(), reports: HashMap::new(), stale: Vec::new() };
+    let mut term = Term {
+        context,
+        updater,
+        calls: FuturesUnordered::new(),
+        reports: HashMap::new(),
+        stale: Vec::new(),
+        pass_began: Instant::now(),
+    };
     let mut passes = tokio::time::interval(flags.updater_interval);
     passes.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut knows_version = false;
@@ -52,6 +59,7 @@ pub async fn lead(context: &Context) {
                 tokio::time::sleep(BATCH).await;
                 None
             }
+            () = tokio::task::yield_now(), if term.updater.is_in_pass() => None,
             Some(()) = OptionFuture::from(timer) => None,
             () = tokio::time::sleep(STALENESS_CHECK) => None,
         };
@@ -66,14 +74,17 @@ pub async fn lead(context: &Context) {
     }
     while let Some(event) = term.calls.next().await {
         if let Event::Changed { vpa, pod, step, result } = event {
-            term.report(Call::Concluded { vpa, pod, step, result: result.map(drop) }, Instant::now());
+            term.report(Call::Concluded { vpa, pod, step, result: result.map(drop) });
         }
     }
 }
 
 impl Term<'_> {
     fn step(&mut self, event: Option<Event>) {
-        let (context, started) = (self.context, Instant::now());
+        let context = self.context;
+        if !self.updater.is_in_pass() {
+            self.pass_began = Instant::now();
+        }
         let mut events = context.inbox.take();
         let stale: Vec<_> = context.cache.stale(watched_kinds()).map(|(kind, _)| kind).collect();
         if stale != self.stale {
@@ -84,14 +95,14 @@ impl Term<'_> {
         let calls = self.updater.on(events, &context.cache.read(), Timestamp::now());
         for call in calls {
             if call.is_news() {
-                self.report(call, started);
+                self.report(call);
             } else {
                 self.calls.push(calls::make(context, call).boxed_local());
             }
         }
     }
 
-    fn report(&mut self, news: Call, started: Instant) {
+    fn report(&mut self, news: Call) {
         let context = self.context;
         match news {
             Call::Planned { vpa, plan } => self.reports.entry((&*vpa).into()).or_default().update(context, &vpa, &plan),
@@ -107,7 +118,7 @@ impl Term<'_> {
             }
             _ => {
                 context.metrics.census(self.reports.values().map(|report| &report.census));
-                context.metrics.pass_took(started.elapsed());
+                context.metrics.pass_took(self.pass_began.elapsed());
                 context.runtime.health.pass_finished();
             }
         }

@@ -8,6 +8,7 @@ mod harm;
 mod harm_simulation;
 mod memory;
 mod no_effect;
+mod passes;
 mod placement;
 mod placement_simulation;
 mod program;

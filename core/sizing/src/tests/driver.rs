@@ -48,19 +48,23 @@ pub enum Fault {
     LostReply,
 }
 
+pub fn updater_for(scene: &Scene) -> Updater {
+    let config = Config {
+        sizing: scene.settings.clone(),
+        update: scene.update.clone(),
+        interval: MINUTE,
+        dry_run: false,
+        needs_webhook_lease: true,
+        flags: String::new(),
+    };
+    Updater::new(config, &scene.world, scene.now)
+}
+
 impl Driver {
     pub fn new(scene: &mut Scene) -> Self {
         let vpa = scene.observe();
-        let config = Config {
-            sizing: scene.settings.clone(),
-            update: scene.update.clone(),
-            interval: MINUTE,
-            dry_run: false,
-            needs_webhook_lease: true,
-            flags: String::new(),
-        };
         Self {
-            updater: Updater::new(config, &scene.world, scene.now),
+            updater: updater_for(scene),
             events: Vec::new(),
             calls: VecDeque::new(),
             last_pass: None,

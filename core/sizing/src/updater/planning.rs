@@ -23,6 +23,8 @@ const USAGE_PATIENCE: Duration = Duration::from_secs(5);
 const READ_SLOTS: usize = 4;
 /// Changes that concern a whole namespace are planned together, since in a busy one they never stop.
 const NAMESPACE_BATCH: Duration = Duration::from_millis(500);
+/// A pass plans this many VPAs at a time. So an OOM kill does not wait for a whole pass, and few plans are in memory at once.
+const PASS_SLICE: usize = 100;
 
 impl Updater {
     /// Takes in what has happened, plans the VPAs that it concerns, and returns what to do.
@@ -30,6 +32,7 @@ impl Updater {
         for event in events {
             self.take_in(event, world, now);
         }
+        self.continue_pass(world, now);
         while self.next_timer().is_some_and(|at| at <= now) {
             self.dirty.extend(self.timers.pop_first().map(|(_, key)| key));
         }
@@ -55,12 +58,12 @@ impl Updater {
         match event {
             Event::Pass => {
                 self.calls.push(Call::ReadVersion);
-                self.pass(world, now);
+                self.begin_pass(world, now);
             }
             Event::Version(None) => {}
             Event::Version(Some(minor)) => {
                 if self.kubernetes_minor.replace(minor).is_none() {
-                    self.pass(world, now);
+                    self.begin_pass(world, now);
                 }
             }
             Event::VpaChanged(key) => drop(self.dirty.insert(key)),
@@ -90,9 +93,10 @@ impl Updater {
         }
     }
 
-    /// Plans every VPA. Those with replacements on their way go first, so that after a restart the others see their claims.
-    fn pass(&mut self, world: &World, now: Timestamp) {
-        if self.kubernetes_minor.is_none() {
+    /// A pass plans every VPA. Those with replacements on their way go at once, so that after a restart the others see their
+    /// claims.
+    fn begin_pass(&mut self, world: &World, now: Timestamp) {
+        if self.kubernetes_minor.is_none() || self.is_in_pass() {
             return;
         }
         self.shared.sweep(&self.config.update, now);
@@ -101,10 +105,22 @@ impl Updater {
             usage.value = HashMap::new();
         }
         let (first, rest): (Vec<_>, Vec<_>) = world.vpas().partition(|vpa| vpa.annotation(UPDATER_STATE).is_some());
-        for vpa in first.into_iter().chain(rest) {
+        for vpa in first {
             self.update(&VpaKey::from(&**vpa), world, now, true);
         }
-        self.calls.push(Call::PassFinished);
+        self.rest_of_pass = Some(rest.into_iter().map(|vpa| VpaKey::from(&**vpa)).collect());
+    }
+
+    fn continue_pass(&mut self, world: &World, now: Timestamp) {
+        let Some(mut rest) = self.rest_of_pass.take() else { return };
+        for key in rest.drain(..rest.len().min(PASS_SLICE)) {
+            self.update(&key, world, now, true);
+        }
+        if rest.is_empty() {
+            self.calls.push(Call::PassFinished);
+        } else {
+            self.rest_of_pass = Some(rest);
+        }
     }
 
     /// A user who removes an annotation asks podfit to forget what it held. The updater's own removals change nothing.

@@ -39,6 +39,8 @@ pub struct Updater {
     pub(super) dirty: BTreeSet<VpaKey>,
     pub(super) timers: BTreeSet<(Timestamp, VpaKey)>,
     pub(super) backlog: VecDeque<VpaKey>,
+    /// The VPAs that the pass under way has yet to plan.
+    pub(super) rest_of_pass: Option<VecDeque<VpaKey>>,
     pub(super) kubernetes_minor: Option<u32>,
     pub(super) webhook: Reading<Option<String>>,
     /// By namespace, and then by pod name.
@@ -115,6 +117,7 @@ impl Updater {
             dirty: BTreeSet::new(),
             timers: BTreeSet::new(),
             backlog: VecDeque::new(),
+            rest_of_pass: None,
             kubernetes_minor: None,
             webhook: Reading::default(),
             usage: HashMap::new(),
@@ -128,6 +131,11 @@ impl Updater {
     /// When [`Self::on`] should be called again even if no event comes.
     pub fn next_timer(&self) -> Option<Timestamp> {
         self.timers.first().map(|(at, _)| *at)
+    }
+
+    /// Whether [`Self::on`] should be called again at once, to go on with a pass.
+    pub fn is_in_pass(&self) -> bool {
+        self.rest_of_pass.is_some()
     }
 
     /// Plans the VPA again after this delay, or after the interval if that is shorter.

@@ -48,7 +48,7 @@ fn main() {
         compare(&mut ours, &mut theirs, |contender| fresh::measure(&load, contender));
     }
     if parts.contains(&"nodes") {
-        nodes::measure(setting("NODES", 1000), minutes, &mut ours, &mut theirs);
+        nodes::measure(setting("NODES", 200), minutes, &mut ours, &mut theirs);
     }
     let objects = setting("VPAS", 1000);
     if parts.contains(&"triggers") {
