@@ -10,6 +10,7 @@ use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use axum::routing::get;
 use kube::Client;
+#[cfg(unix)]
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing::Level;
@@ -145,7 +146,11 @@ async fn metrics_page(State(runtime): State<Runtime>) -> Result<impl IntoRespons
 
 /// One signal asks for a drain, and a second ends the process.
 fn on_signal() -> anyhow::Result<CancellationToken> {
+    #[cfg(unix)]
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    // The plugin builds this crate for Windows.
+    #[cfg(windows)]
+    let (mut terminate, mut interrupt) = (tokio::signal::windows::ctrl_close()?, tokio::signal::windows::ctrl_c()?);
     let shutdown = CancellationToken::new();
     let token = shutdown.clone();
     let listen = async move {
