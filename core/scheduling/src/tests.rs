@@ -248,6 +248,28 @@ fn a_replacement_keeps_its_claims_but_not_its_ephemeral_volumes() {
 }
 
 #[test]
+fn a_nominated_pod_that_shares_a_volume_does_not_hide_the_attach_limit() {
+    let mut scene = Scene::new(&[("a", 8)]);
+    let bound = json!({ "annotations": { "pv.kubernetes.io/bind-completed": "yes" } });
+    for name in ["db", "shared"] {
+        let csi = json!({ "driver": "disk.example", "volumeHandle": name });
+        scene.add("PersistentVolume", name, json!({ "spec": { "csi": csi } }));
+        scene.add("PersistentVolumeClaim", name, json!({ "metadata": bound, "spec": { "volumeName": name } }));
+    }
+    let mounts = |claim| json!({ "volumes": [{ "name": "v", "persistentVolumeClaim": { "claimName": claim } }] });
+    scene.pod("db-0", "a", 1, json!({ "spec": mounts("db") }));
+    scene.pod("web-0", "", 1, json!({ "spec": mounts("shared"), "status": { "nominatedNodeName": "a" } }));
+    scene.pod("web-1", "", 1, json!({ "spec": mounts("shared") }));
+    let mut fit_with_limit = |count: u32| {
+        let driver = json!({ "name": "disk.example", "allocatable": { "count": count } });
+        scene.add("CSINode", "a", json!({ "spec": { "drivers": [driver] } }));
+        WhatIf::new(&scene.world).place(&Request::pending(&scene.world, scene.get("web-1")))
+    };
+    assert_eq!(rules(fit_with_limit(1)), [Rule::AttachLimit("disk.example".into())]);
+    assert_eq!(fit_with_limit(2), yes("a"));
+}
+
+#[test]
 fn a_daemon_sets_pod_and_one_with_a_node_name_stay_on_their_node() {
     let mut scene = Scene::new(&[("a", 8), ("large", 64)]);
     scene.add("ReplicaSet", "tied", json!({ "spec": { "template": { "spec": { "nodeName": "a" } } } }));

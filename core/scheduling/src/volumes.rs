@@ -196,6 +196,10 @@ impl<'a> Volumes<'a> {
         }
         for (driver, limit) in self.overlay.csi_node(&node.meta.name).iter().flat_map(|csi| &csi.attach_limits) {
             doubt = doubt.or(self.check_limit(&node.meta.name, driver, *limit, leaving, rivals)?);
+            // A rival that shares a volume makes it look attached, but that rival may never come.
+            if !rivals.is_empty() {
+                doubt = doubt.or(self.check_limit(&node.meta.name, driver, *limit, leaving, &[])?);
+            }
         }
         Ok(doubt)
     }
