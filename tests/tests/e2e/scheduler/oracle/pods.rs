@@ -21,6 +21,8 @@ pub struct Palette {
     pub topology_keys: [String; 3],
     /// They are in the first namespace.
     pub claims: Vec<String>,
+    /// The scheduler of 1.33.4 overlooks a sidecar's host port. The port is taken all the same, so the model counts it.
+    sidecars_have_ports: bool,
     percent: Percentages,
 }
 
@@ -35,7 +37,7 @@ struct Percentages {
 }
 
 impl Palette {
-    pub fn new(dice: &mut Dice, seed: u64) -> Self {
+    pub fn new(dice: &mut Dice, seed: u64, minor_version: u32) -> Self {
         let name = format!("s{seed}");
         let mut percent = || dice.pick(&[5, 5, 15, 60]);
         let percent = Percentages {
@@ -52,6 +54,7 @@ impl Palette {
             namespaces: ["a", "b"].map(|suffix| format!("{name}-{suffix}")),
             topology_keys: ["host", "zone", "rack"].map(|key| format!("{name}.example/{key}")),
             claims: (0..dice.pick(&[0, 0, 4, 7])).map(|index| format!("{name}-data{index}")).collect(),
+            sidecars_have_ports: minor_version >= 34,
             percent,
             name,
         }
@@ -89,7 +92,8 @@ impl Palette {
         for name in ["first", "second"] {
             if dice.chance(20) {
                 let policy = dice.pick(&[json!("Always"), Value::Null]);
-                inits.push(merge(self.container(dice, name, is_case, true), json!({ "restartPolicy": policy })));
+                let container = self.container(dice, name, is_case, policy.is_null() || self.sidecars_have_ports);
+                inits.push(merge(container, json!({ "restartPolicy": policy })));
             }
         }
         let mut spec = json!({ "containers": apps, "initContainers": inits });

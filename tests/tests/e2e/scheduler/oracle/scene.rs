@@ -52,7 +52,7 @@ pub fn create_shared_objects(cluster: &Cluster) {
 impl Scene {
     pub fn create(cluster: &Cluster, seed: u64, cases: u64) -> Self {
         let dice = &mut Dice::new(seed);
-        let palette = Palette::new(dice, seed);
+        let palette = Palette::new(dice, seed, cluster.minor_version());
         for (index, namespace) in palette.namespaces.iter().enumerate() {
             let labels = json!({ "metadata": { "labels": { "team": index.to_string() } } });
             cluster.create(object("v1", "Namespace", namespace, labels));
