@@ -181,6 +181,16 @@ fn a_waiting_replica_may_take_the_only_place_that_anti_affinity_leaves() {
 }
 
 #[test]
+fn a_repeated_anti_affinity_term_does_not_keep_a_replacement_from_its_own_node() {
+    let mut scene = Scene::new(&[("a", 8)]);
+    let mut pod = apart_from("web");
+    let terms = &mut pod["spec"]["affinity"]["podAntiAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
+    *terms = json!([terms[0], terms[0]]);
+    scene.pod("web-0", "a", 1, pod);
+    assert_eq!(scene.fit("web-0", 2), yes("a"));
+}
+
+#[test]
 fn a_pending_pod_is_no_rival_of_its_own_replacement() {
     let mut scene = Scene::new(&[("a", 8)]);
     scene.pod("web-0", "", 6, json!({ "status": { "nominatedNodeName": "a" } }));

@@ -1,6 +1,6 @@
 //! The JSON of a pod, and how it becomes [`PodDetails`].
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
 use serde::Deserialize;
@@ -182,15 +182,14 @@ impl PodDetails {
         let other_requests = requests.iter().filter(|(name, _)| !name.starts_with(DEVICE_CLASS_PREFIX)).collect();
         let long_running = pod.containers.iter().zip(&containers).filter(|(slim, _)| slim.role != Role::Init);
         let host_ports = long_running.flat_map(|(_, container)| &container.ports).filter_map(host_port).collect();
-        let terms = |terms: Terms| terms.required.into_iter().map(|term| affinity_term(term, pod)).collect();
         let hard_spread =
             spec.topology_spread_constraints.into_iter().filter(|spread| spread.when_unsatisfiable == "DoNotSchedule");
         let names_device_class = requests.iter().any(|(name, _)| name.starts_with(DEVICE_CLASS_PREFIX));
         let rules = PodRules {
             other_requests,
             host_ports,
-            affinity: terms(spec.affinity.pod_affinity),
-            anti_affinity: terms(spec.affinity.pod_anti_affinity),
+            affinity: affinity_terms(spec.affinity.pod_affinity, pod),
+            anti_affinity: affinity_terms(spec.affinity.pod_anti_affinity, pod),
             spread: hard_spread.map(|spread| spread_constraint(spread, pod)).collect(),
             priority: spec.priority.unwrap_or_default(),
             never_preempts: spec.preemption_policy.as_deref() == Some("Never"),
@@ -248,6 +247,12 @@ fn host_port(port: &Port) -> Option<HostPort> {
         protocol: port.protocol.clone().unwrap_or_else(|| "TCP".into()),
         address: (!all_addresses).then(|| port.host_ip.clone()),
     })
+}
+
+/// Each term once. A repeated term adds no rule, and would have its pod counted twice.
+fn affinity_terms(terms: Terms, pod: &Pod) -> Box<[AffinityTerm]> {
+    let mut seen = HashSet::new();
+    terms.required.into_iter().map(|term| affinity_term(term, pod)).filter(|term| seen.insert(term.clone())).collect()
 }
 
 fn affinity_term(mut term: Term, pod: &Pod) -> AffinityTerm {
